@@ -1,0 +1,23 @@
+# The unit tests and the fuzzers, which link the same objects as the server.
+
+if(SBX_BUILD_TESTS)
+    enable_testing()
+    find_package(GTest REQUIRED)
+    file(GLOB sources CONFIGURE_DEPENDS tests/unit/*.cpp)
+    add_executable(sbx_unit_tests ${sources})
+    target_compile_definitions(sbx_unit_tests PRIVATE SBX_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+    target_link_libraries(sbx_unit_tests PRIVATE sbx_app GTest::gmock GTest::gtest_main)
+    add_test(NAME unit COMMAND sbx_unit_tests)
+endif()
+
+if(SBX_BUILD_FUZZERS)
+    add_custom_target(fuzzers)
+    file(GLOB sources CONFIGURE_DEPENDS tests/fuzz/*.cpp)
+    foreach(source IN LISTS sources)
+        cmake_path(GET source STEM name)
+        add_executable(fuzz_${name} ${source})
+        target_link_libraries(fuzz_${name} PRIVATE sbx_app)
+        target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+        add_dependencies(fuzzers fuzz_${name})
+    endforeach()
+endif()

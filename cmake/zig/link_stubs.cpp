@@ -1,0 +1,12 @@
+// Symbols that the static binary defines itself, so that the linker does not look for them elsewhere.
+
+#include <cstddef>
+
+extern "C" {
+
+// libc++abi's demangler is 71 kB, and only prettifies the type name of an uncaught exception.
+char* __cxa_demangle(const char* /*name*/, char* /*buffer*/, std::size_t* /*size*/, int* status) {
+    if (status != nullptr) *status = -1;
+    return nullptr;
+}
+}
