@@ -1,0 +1,80 @@
+"""The OpenAPI document is valid, and its schemas are strict enough to catch a wrong answer."""
+
+import json
+import re
+from email.message import Message
+
+import openapi_spec_validator
+import pytest
+from support.client import Answer
+from support.openapi import DOCUMENT, check_answer, validate
+
+MODES = list(DOCUMENT["x-modes"])
+
+
+def test_the_source_document_is_valid():
+    openapi_spec_validator.validate(DOCUMENT, cls=openapi_spec_validator.OpenAPIV31SpecValidator)
+    used = {name for mode in DOCUMENT["x-modes"].values() for name in mode["paths"].values()}
+    assert used == set(DOCUMENT["components"]["pathItems"])
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_each_mode_serves_a_valid_document_of_its_own_routes(server):
+    served = server.client.get("/openapi.json").ok()
+    openapi_spec_validator.validate(served, cls=openapi_spec_validator.OpenAPIV31SpecValidator)
+    source = DOCUMENT["x-modes"][server.mode]
+    assert (set(served["paths"]), served["security"]) == (set(source["paths"]), source["security"])
+    assert "x-modes" not in served and "pathItems" not in served["components"]
+    health = server.client.get("/healthz" if server.mode == "grant" else "/health").ok()
+    assert served["info"]["version"] == health["version"]
+    for path, item in served["paths"].items():
+        names = [p.get("name") or p["$ref"].rpartition("/")[2] for p in item.get("parameters", [])]
+        assert set(re.findall(r"\{(\w+)\}", path)) <= set(names), path
+
+
+def test_every_documented_exec_field_is_accepted(start_server):
+    request = {
+        "cmd": "true",
+        "shell": True,
+        "env": {"A": 1},
+        "cwd": "/",
+        "timeout": 30,
+        "grace": 1,
+        "stdin": "",
+        "keep_stdin": True,
+        "pty": {"rows": 24, "cols": 80},
+        "background": False,
+        "tag": "all",
+        "id": "all",
+        "stream": False,
+        "max_output_bytes": 10,
+        "encoding": "base64",
+        "merge_stderr": True,
+        "session": "main",
+        "user": None,
+    }
+    schema = DOCUMENT["components"]["schemas"]["ExecRequest"]
+    assert set(request) == set(schema["properties"])
+    validate(request | {"user": "root"}, schema)
+    assert start_server().box().post("/exec", json=request).ok()["exit_code"] == 0
+
+
+def as_exec_answer(value, *, target="/v1/exec", media="application/x-ndjson"):
+    headers = Message()
+    headers["Content-Type"] = media
+    return Answer(200, headers, json.dumps(value).encode(), "POST", target, "dedicated")
+
+
+def test_the_check_notices_a_wrong_answer(start_server):
+    event = start_server().box().run("true").exit
+    check_answer(as_exec_answer(event))
+    for wrong in (
+        as_exec_answer(event | {"extra": 1}),
+        as_exec_answer(event | {"reason": "bored"}),
+        as_exec_answer(event | {"cpu_ms": "1"}),
+        as_exec_answer({key: value for key, value in event.items() if key != "signal"}),
+        as_exec_answer(event, target="/v1/undocumented"),
+        as_exec_answer(event, media="text/html"),
+    ):
+        with pytest.raises(AssertionError, match="openapi.json"):
+            check_answer(wrong)
