@@ -44,6 +44,7 @@ if(SBX_OPTIMIZE_SIZE)
 endif()
 
 include(cmake/tests.cmake)
+include(cmake/packaging.cmake)
 if(EXISTS ${PROJECT_SOURCE_DIR}/bench/CMakeLists.txt)
     add_subdirectory(bench EXCLUDE_FROM_ALL)
 endif()

@@ -1,4 +1,4 @@
-# Everything that builds, tests and checks sbx-server. `scripts/` installs it into `.toolchain/`.
+# Everything that builds, tests and checks sbx-server. The scripts install it into `.toolchain/env`.
 name: sbx-server
 channels:
   - conda-forge
@@ -14,18 +14,19 @@ dependencies:
   - fmt=12.1.0
   - libopenssl-static=3.6.4
   # Unit tests, sanitizers, fuzzers and C++ checks
-  - clangxx=20
-  - clang-tools=20
-  - compiler-rt=20
-  - gtest
+  - clangxx=20.1.8
+  - clang-tools=20.1.8
+  - compiler-rt=20.1.8
+  - gtest=1.18.0
+  - libstdcxx-devel_linux-64=16.2.0
   # End-to-end tests and benchmarks
-  - python=3.11
+  - python=3.11.17
   - huggingface_hub=1.32.0
   - pytest=9.1.1
   - pytest-xdist=3.8.0
-  - websockets
+  - websockets=16.0
   - openapi-spec-validator=0.8.4
-  - pyyaml
+  - pyyaml=6.0.3
   # Python and shell checks
   - ruff=0.16.9
   - mypy=2.3.0

@@ -18,7 +18,7 @@ endif()
 
 if(SBX_OPTIMIZE_SIZE)
     # No path of the checkout may reach the binary: clients pin its digest.
-    add_compile_options(-Oz -g0 -flto -ffunction-sections -fdata-sections
+    add_compile_options(-Oz -g0 -flto -fomit-frame-pointer -ffunction-sections -fdata-sections
                         -ffile-prefix-map=${PROJECT_SOURCE_DIR}=.)
     # The link's level chooses how zig builds its C library, and its memcpy for size is a byte loop.
     add_link_options(-O2 -flto -s LINKER:--gc-sections)

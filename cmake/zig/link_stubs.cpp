@@ -1,5 +1,6 @@
 // Symbols that the static binary defines itself, so that the linker does not look for them elsewhere.
 
+#include <csetjmp>
 #include <cstddef>
 
 extern "C" {
@@ -9,4 +10,11 @@ char* __cxa_demangle(const char* /*name*/, char* /*buffer*/, std::size_t* /*size
     if (status != nullptr) *status = -1;
     return nullptr;
 }
+
+#ifdef __aarch64__
+// Debian builds libcrypto against glibc's checked longjmp, which musl does not have.
+[[noreturn]] void __longjmp_chk(std::jmp_buf target, int value) {
+    std::longjmp(target, value);
+}
+#endif
 }

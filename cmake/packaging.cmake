@@ -1,0 +1,21 @@
+# `cmake --install`, and the tarball and .deb that scripts/release makes with CPack.
+
+set(doc_directory share/doc/sbx-server)
+install(TARGETS sbx-server DESTINATION bin)
+install(FILES docker/systemd/sbx-server.service DESTINATION lib/systemd/system)
+install(FILES docker/systemd/sbx-server.conf DESTINATION lib/sysusers.d)
+install(FILES README.md CHANGELOG.md LICENSE DESTINATION ${doc_directory})
+install(DIRECTORY docs examples DESTINATION ${doc_directory} PATTERN __pycache__ EXCLUDE)
+
+set(CPACK_GENERATOR TGZ DEB)
+set(CPACK_PACKAGE_FILE_NAME sbx-server-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
+set(CPACK_PACKAGE_CONTACT "The sbx-server project")
+set(CPACK_PACKAGE_DESCRIPTION "One static binary that serves one sandbox, a pool of them, or signed one-shot runs.")
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION admin)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+    set(CPACK_DEBIAN_PACKAGE_ARCHITECTURE arm64)
+elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+    set(CPACK_DEBIAN_PACKAGE_ARCHITECTURE amd64)
+endif()
+include(CPack)
