@@ -1,0 +1,51 @@
+import sys
+
+import pytest
+from support.machine import CONTAINED, SYSTEM_PATH
+
+pytest.register_assert_rewrite("grant.backend")
+
+from .backend import Backend  # noqa: E402
+
+
+@pytest.fixture(autouse=True)
+def _no_proxy(monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+
+
+@pytest.fixture(params=["root", "ordinary"])
+def user(request):
+    """Runs the test against a server that is root, and one that is an ordinary user with no capabilities."""
+    return request.param
+
+
+@pytest.fixture
+def python_prefix(machine):
+    """A Python installation outside the system directories, where any user can reach it."""
+    if CONTAINED:
+        return sys.prefix
+    prefix = f"{machine.scratch}/python"
+    machine.sh(f"mkdir {prefix}; mount -n --bind '{sys.prefix}' {prefix}")
+    return prefix
+
+
+@pytest.fixture
+def launch(start_server, user, python_prefix):
+    """launch(settings, **options) gives the Server; the options are those of `start_server`."""
+
+    def start(settings=None, **options):
+        env = {"PATH": f"{python_prefix}/bin:{SYSTEM_PATH}", **(settings or {})}
+        return start_server("grant", env=env, **{"ordinary_user": user == "ordinary", **options})
+
+    return start
+
+
+@pytest.fixture
+def serve(launch):
+    """serve(NAME=value, ...) gives a Backend of a server with these settings."""
+    return lambda **settings: Backend(launch(settings))
+
+
+@pytest.fixture
+def backend(serve):
+    return serve()

@@ -1,0 +1,229 @@
+"""What a run can reach, and that nothing of it is left, in both isolation modes."""
+
+import errno
+import json
+import os
+import re
+
+import pytest
+from support import wait_until
+from support.machine import proc_status
+from support.server import ORDINARY_UID, require_namespaces, require_root
+
+from .backend import SLEEPER, TRUE, Backend, shell
+
+CONTAINER = {"isolation_mode": "container"}
+# A child, one in another session, and an orphan that holds no pipe.
+FAMILY = f"{SLEEPER} & setsid {SLEEPER} & (setsid {SLEEPER} >&- 2>&- &); mkdir -p d/e; chmod 0 d/e d"
+
+PROBE = """
+import json, os, resource, sys
+def error(attempt):
+    try:
+        exec(attempt)
+    except OSError as failure:
+        return failure.errno
+print(json.dumps([error(attempt) for attempt in json.load(sys.stdin)]))
+"""
+
+every_isolation = pytest.mark.parametrize(
+    ("user", "isolation"),
+    [("root", "process"), ("ordinary", "process"), ("root", "container"), ("root", 6), ("ordinary", 6)],
+)
+
+
+def require_private_view():
+    require_root("the private view mounts")
+    require_namespaces("the private view")
+
+
+@pytest.fixture
+def isolated(serve, isolation):
+    """A backend whose runs have that isolation mode, or `process` with Landlock held to that ABI."""
+    if isolation == "container":
+        require_private_view()
+    name = "SANDBOX_ISOLATION_DEFAULT" if isinstance(isolation, str) else "SBX_MAX_LANDLOCK_ABI"
+    return serve(**{name: isolation}, SANDBOX_AUTH_SECRET_PREVIOUS="the-previous-secret")
+
+
+def errors(backend, *attempts, **fields):
+    """The errno of each Python statement in a run, or None where it works."""
+    return json.loads(backend.python(PROBE, stdin=json.dumps(attempts), **fields))
+
+
+def inner_pid(server):
+    return int(proc_status(server.pid)["NSpid"].split()[-1])
+
+
+@every_isolation
+def test_a_run_cannot_read_the_secret(isolated, isolation):
+    seen = isolated.run("env; cat /proc/*/environ /proc/*/task/*/environ /proc/*/cmdline", env={"A": "mine"})
+    assert "A=mine\0" in seen["stdout"]
+    assert isolated.secret not in seen["stdout"] and "the-previous-secret" not in seen["stdout"]
+    if isolation != "container":
+        attempts = [f"open('/proc/{pid}/mem', 'rb')" for pid in ("self", inner_pid(isolated.server))]
+        assert errors(isolated, *attempts) == [None, errno.EACCES]
+
+
+def test_allowed_env_cannot_pass_the_secrets_on(serve):
+    names = "PATH,OTHER,SANDBOX_AUTH_SECRET,SANDBOX_AUTH_SECRET_PREVIOUS"
+    backend = serve(SANDBOX_ALLOWED_ENV=names, OTHER="shown", SANDBOX_AUTH_SECRET_PREVIOUS="older-one")
+    seen = backend.sh("env")
+    assert "OTHER=shown" in seen and backend.secret not in seen and "older-one" not in seen
+
+
+@every_isolation
+def test_a_run_reaches_its_own_workspace_and_no_other(isolated):
+    base = isolated.base_name
+    for name in ("mine", "theirs"):
+        isolated.write(f"workspace/{name}/f", b"x")
+
+    def uses(directory):
+        return [f"open('{directory}/f')", f"open('{directory}/new', 'w')", f"os.listdir('{directory}')"]
+
+    assert errors(isolated, *uses(f"{base}/workspace/mine"), workdir="workspace/mine") == [None] * 3
+    with isolated.holding(f"touch f; echo up; {SLEEPER}"):
+        others = [f"{base}/workspace/theirs", f"{base}/{next(isolated.base.glob('.tmp*/f')).parent.name}"]
+        attempts = [use for directory in others for use in uses(directory)]
+        attempts += [f"os.{call}('{others[0]}/f', 'taken')" for call in ("link", "rename")]
+        for workdir in ("workspace/mine", None):
+            assert set(errors(isolated, *attempts, workdir=workdir)) <= {
+                errno.EACCES,
+                errno.ENOENT,
+                errno.EXDEV,
+            }
+    assert os.listdir(isolated.base / "workspace/theirs") == ["f"]
+
+
+def test_a_run_reads_the_system_and_what_is_on_the_path_and_writes_neither(launch, machine):
+    app = f"{machine.work}/app"
+    setup = """mkdir -p app/.venv/bin app/.venv/lib; echo data > app/.venv/lib/data; touch app/config
+        printf '#!/bin/sh\\ncat "${0%/*}/../lib/data"' > app/.venv/bin/tool; chmod -R 777 app"""
+    backend = Backend(launch({"PATH": f"{app}/.venv/bin:/usr/bin:/bin"}, setup=setup))
+    assert backend.call("exec", {"argv": ["tool"]})["stdout"] == "data\n"
+    backend.sh("cat /etc/passwd; ls /usr/bin; head -c1 /dev/urandom > /dev/null; echo > /dev/stdout")
+    writes = [f"touch {directory}/new" for directory in ("/tmp", "/dev/shm", f"{app}/.venv/lib")]
+    for script in (f"cat {app}/config", f"ls {backend.base_name}", *writes):
+        assert "Permission denied" in backend.run(script)["stderr"], script
+        machine.sh(script)
+
+
+def test_an_installation_on_the_path_does_not_open_a_base_inside_it(launch, machine):
+    backend = Backend(launch({"PATH": f"{machine.work}/bin:/usr/bin:/bin"}, setup="mkdir bin"))
+    backend.write("theirs/f", b"x")
+    script = f"cat {backend.base_name}/theirs/f"
+    assert "Permission denied" in backend.run(script, workdir="mine")["stderr"]
+    assert backend.sh(script, workdir="theirs") == "x"
+
+
+@pytest.mark.parametrize("abi", [None, 6])
+def test_a_run_cannot_signal_or_limit_the_server_or_another_run(serve, abi):
+    backend = serve(SBX_MAX_LANDLOCK_ABI=abi)
+    with backend.holding():
+        (other,) = wait_until(backend.sleepers, "the other run")
+        targets = (inner_pid(backend.server), "os.getppid()", other.inner_pid)
+        for call, own in (("os.kill({}, 0)", "os.getpid()"), ("resource.prlimit({}, 4, (0, 0))", 0)):
+            attempts = [call.format(pid) for pid in (own, *targets)]
+            assert errors(backend, *attempts) == [None, *[errno.EPERM] * 3]
+
+
+@every_isolation
+def test_a_run_has_the_servers_uid_and_no_capabilities(isolated, user, isolation):
+    assert isolated.call("exec", TRUE)["isolation_mode"] == ("process" if isolation == 6 else isolation)
+    status = dict(re.findall(r"(\w+):\t(\S+)", isolated.sh("cat /proc/self/status")))
+    assert int(status["Uid"]) == (0 if user == "root" else ORDINARY_UID)
+    assert [int(status[name], 16) for name in ("CapEff", "CapPrm", "NoNewPrivs")] == [0, 0, 1]
+    assert isolated.sh("ls /proc/$$/fd; true").split() == ["0", "1", "2"]
+
+
+def assert_nothing_is_left_after_any_ending(backend):
+    for ending in ("success", "timeout", "cancel", "disconnect", "silent disconnect"):
+        request = shell(f"{FAMILY}; until [ -e go ]; do sleep 0.02; done", trace_id=ending)
+        request |= {"timeout_ms": 1000} if ending == "timeout" else {}
+        with backend.send_only("stream" if ending == "disconnect" else "exec", request) as connection:
+            if ending != "timeout":
+                wait_until(lambda: len(backend.sleepers()) == 3, "the run's processes")
+            if ending == "success":
+                wait_until(lambda: list(backend.base.glob(".tmp*/d")))[0].with_name("go").touch()
+            if ending == "cancel":
+                backend.call("cancel", {"trace_id": ending})
+            if "disconnect" not in ending:
+                flag = {"success": "ok", "timeout": "timeout", "cancel": "cancelled"}[ending]
+                assert connection.answer().ok()[flag]
+                assert not backend.sleepers(), ending
+        wait_until(lambda: not backend.server.processes("sleep"), f"no process after {ending}")
+        wait_until(lambda: not backend.temporary_directories(), f"no directory after {ending}")
+
+
+@pytest.mark.parametrize(
+    ("user", "isolation"),
+    [("root", "process"), ("ordinary", "process"), ("root", "container"), ("root", 0), ("ordinary", 5)],
+)
+class TestNothingIsLeft:
+    def test_after_any_ending(self, isolated, machine):
+        bystander = machine.popen(["tail", "-f", "/dev/null"])
+        assert_nothing_is_left_after_any_ending(isolated)
+        assert bystander.poll() is None
+
+    def test_after_a_crash(self, isolated):
+        isolated.write("workspace/f", b"kept")
+        isolated.write("workspace/.tmpx/f", b"kept")
+        isolated.write("tmp", b"kept")
+        with isolated.holding(f"{FAMILY}; echo up; wait"):
+            wait_until(lambda: len(isolated.sleepers()) == 3, "the run's processes")
+            isolated.server.kill()
+            wait_until(lambda: not isolated.server.processes(), "every process to end")
+        assert isolated.temporary_directories()
+        restarted = Backend(isolated.server.start())
+        assert sorted(os.listdir(restarted.base)) == ["tmp", "workspace"]
+        assert {restarted.read(path) for path in ("workspace/f", "workspace/.tmpx/f", "tmp")} == {b"kept"}
+
+    def test_after_a_shutdown(self, isolated):
+        with isolated.holding(f"{FAMILY}; echo up; wait") as events:
+            assert isolated.server.stop() == 0
+            assert list(events)[-1][0] == "done"
+        assert not isolated.sleepers() and not isolated.temporary_directories()
+
+
+NAMESPACES = "readlink /proc/self/ns/mnt /proc/self/ns/pid /proc/self/ns/ipc"
+
+
+@pytest.mark.parametrize("user", ["root"])
+def test_container_is_a_private_view(backend, machine):
+    require_private_view()
+    outer, mounts = machine.sh(NAMESPACES), machine.sh("cat /proc/self/mountinfo")
+    assert backend.sh(NAMESPACES) == outer
+    result = backend.run(NAMESPACES, CONTAINER)
+    assert result["isolation_mode"] == "container" and not set(result["stdout"].split()) & set(outer.split())
+
+    with backend.holding(f"touch /tmp/a /var/tmp/a /dev/shm/a && echo up && {SLEEPER}", CONTAINER):
+        wait_until(backend.sleepers, "the other run")
+        assert backend.sh("find /tmp /var/tmp /dev/shm -mindepth 1", CONTAINER) == ""
+        assert "4242" not in backend.sh("cat /proc/[0-9]*/cmdline", CONTAINER)
+        assert "4242" in backend.run("cat /proc/[0-9]*/cmdline")["stdout"]
+    assert not machine.path("/tmp/a").exists()
+
+    code = "import multiprocessing as m\nopen('out', 'w').write(str(m.Pool(2).map(abs, [-1, -2])))"
+    backend.python(code, CONTAINER, workdir="workspace/r")
+    assert backend.read("workspace/r/out") == b"[1, 2]"
+    assert machine.sh("cat /proc/self/mountinfo") == mounts
+
+
+@pytest.mark.parametrize("user", ["root"])
+def test_a_grant_overrides_the_default_isolation(serve):
+    require_private_view()
+    backend = serve(SANDBOX_ISOLATION_DEFAULT="container")
+    assert backend.call("exec", TRUE)["isolation_mode"] == "container"
+    assert backend.call("exec", TRUE, isolation_mode="process")["isolation_mode"] == "process"
+
+
+@pytest.mark.parametrize("asked_by", ["grant", "setting"])
+def test_container_falls_back_with_a_warning(launch, machine, asked_by):
+    settings, claims = (
+        ({}, CONTAINER) if asked_by == "grant" else ({"SANDBOX_ISOLATION_DEFAULT": "container"}, {})
+    )
+    backend = Backend(launch(settings, caps=[]))
+    result = backend.run(f"{NAMESPACES}; touch /tmp/x", claims)
+    assert (result["isolation_mode"], result["stdout"]) == ("process", machine.sh(NAMESPACES))
+    assert "Permission denied" in result["stderr"]
+    wait_until(lambda: re.search(r" warn\w* .*container", backend.server.log), "the warning")
