@@ -1,0 +1,1 @@
+"""Pool sandboxes for ordinary software: forks, wider grants and the private view."""

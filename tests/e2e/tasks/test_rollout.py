@@ -1,0 +1,132 @@
+"""examples/rollout.py, run as a program."""
+
+import collections
+import json
+import re
+import shlex
+import signal
+import subprocess
+import sys
+
+import pytest
+from support import wait_until
+from support.machine import REPO
+from support.server import TOKEN, free_port
+
+from . import image
+from .checks import assert_empty
+
+# A stand-in for the test suite, for the tests that are about hosts.
+CHEAP = ["--settings", '{"read_paths":["/testbed"]}', "--prepare", "cp -r /testbed repo", "--workdir", "repo"]
+CHECK = "grep -qF 'x * x' calc.py"
+
+
+class Rollout:
+    def __init__(self, directory, urls, arguments, count):
+        self.patches = [str(directory / f"{number}.diff") for number in range(count)]
+        for number in range(count):
+            (directory / f"{number}.diff").write_text(image.patch(number))
+        argv = [sys.executable, "-S", REPO / "examples/rollout.py", *(f"--host={url}" for url in urls)]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        self.process = subprocess.Popen([*argv, *arguments, *self.patches], env={"SBX_TOKEN": TOKEN}, **pipes)
+
+    def finish(self):
+        output, self.errors = self.process.communicate(timeout=120)
+        self.lines = [json.loads(line) for line in output.splitlines()]
+        return self.process.returncode
+
+    def verdicts_by_host(self):
+        """Check that every patch got its right verdict once."""
+        assert self.finish() == 0, self.errors
+        expected = [(name, "passed" if image.is_good(n) else "failed") for n, name in enumerate(self.patches)]
+        assert sorted((line["patch"], line["verdict"]) for line in self.lines) == sorted(expected), self.lines
+        return collections.Counter(line["host"] for line in self.lines)
+
+
+@pytest.fixture
+def rollout(tmp_path):
+    started = []
+
+    def start(urls, *arguments, count=3):
+        started.append(Rollout(tmp_path, urls, arguments, count))
+        return started[-1]
+
+    yield start
+    for each in started:
+        each.process.kill()
+        each.process.wait()
+
+
+@pytest.fixture
+def start_hosts(start_pool, machine):
+    def start(*capacities):
+        return [
+            start_pool(
+                SBX_CAPACITY=capacity,
+                SBX_HOMES_DIR=f"{machine.homes}-{n}",
+                SBX_UID_RANGE=f"6{n}000-6{n}099",
+                SBX_PASS_ENV="HOST",
+                HOST=n,
+            )
+            for n, capacity in enumerate(capacities)
+        ]
+
+    return start
+
+
+def test_the_guides_command_lines(pool, rollout, view):
+    guide = (REPO / "docs/rollouts.md").read_text().replace("\\\n", "").replace("/conda", image.PYTHON)
+    private, shared = re.findall(r"^examples/rollout.py --host \S+ (.*) patches/\*.diff$", guide, re.M)
+    run = rollout([pool.url], *shlex.split(private if view == "private" else shared))
+    assert run.verdicts_by_host() == {pool.url: 3}
+    assert all(("1 failed" in line["output"]) == (line["verdict"] == "failed") for line in run.lines)
+    assert_empty(pool)
+
+
+def test_what_a_host_rejects_goes_to_the_next(start_hosts, rollout):
+    hosts = small, full, large, spare = start_hosts(4, 1, 20, 20)
+    run = rollout([host.url for host in hosts], *CHEAP, "--test", CHECK, count=10)
+    assert run.verdicts_by_host() == {small.url: 3, large.url: 7}
+    for host in hosts:
+        assert_empty(host)
+
+
+def test_more_patches_than_room_take_several_rounds(start_hosts, rollout):
+    (host,) = start_hosts(3)
+    assert rollout([host.url], *CHEAP, "--test", CHECK, count=7).verdicts_by_host() == {host.url: 7}
+
+
+@pytest.mark.parametrize("death", [signal.SIGKILL, signal.SIGTERM])
+def test_it_carries_on_when_a_host_dies(start_hosts, rollout, death):
+    doomed, survivor = start_hosts(5, 4)
+    absent = f"http://127.0.0.1:{free_port()}"
+    test = f"if [ $HOST = 0 ]; then sleep 300; fi; {CHECK}"
+    run = rollout([absent, doomed.url, survivor.url], *CHEAP, "--test", test, count=9)
+    wait_until(
+        lambda: sum(p.command == "sleep 300" for p in doomed.processes()) == 4, "the first host's tests"
+    )
+    doomed.stop(death)
+    assert run.verdicts_by_host() == {survivor.url: 9}
+    assert re.findall(r"^lost (\S+):", run.errors, re.M) == [absent, doomed.url]
+    assert_empty(survivor)
+
+
+def test_a_patch_that_does_not_apply_and_tests_that_hang(pool, rollout, tmp_path):
+    stale = tmp_path / "stale.diff"
+    stale.write_text(image.patch(0).replace("nobody", "somebody"))
+    run = rollout([pool.url], *CHEAP, "--timeout", "2", "--test", "sleep 300", stale, count=1)
+    assert run.finish() == 0
+    verdicts = {line["patch"]: (line["verdict"], line["reason"]) for line in run.lines}
+    assert verdicts == {str(stale): ("not_applied", "exited"), run.patches[0]: ("failed", "timeout")}
+
+
+def test_a_task_that_cannot_run_ends_with_the_reason(start_hosts, rollout):
+    (host,) = start_hosts(1)
+    for arguments, reason in (
+        (["--prepare", "echo broken; false"], "broken"),
+        (["--settings", '{"read_paths":["/missing"]}'], "/missing"),
+        ([], "no live host has room; 3 patches are left"),
+    ):
+        run = rollout([host.url], *arguments, "--test", "true")
+        assert (run.finish(), run.lines) == (1, []) and reason in run.errors and "Traceback" not in run.errors
+        assert_empty(host)
