@@ -1,0 +1,105 @@
+"""Which files a sandbox's commands can reach."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from ..probing import attempt, real_home, unconfined
+
+
+def read(path):
+    return f"open('{path}').read()"
+
+
+def write(path):
+    return f"open('{path}', 'a').close()"
+
+
+def test_a_siblings_files_are_out_of_reach_even_when_it_opens_its_home(mine, other, option):
+    other.sh("echo secret > note; chmod 666 note; chmod 777 .")
+    home = real_home(other)
+    tries = [read(f"{home}/note"), write(f"{home}/note"), write(f"{home}/new"), f"os.listdir('{home}')"]
+    tries += [f"os.truncate('{home}/note', 0)", f"os.unlink('{home}/note')"]
+    assert attempt(mine, *tries) == [option.choose("EACCES", private="ENOENT")] * len(tries)
+    assert other.read("note") == b"secret\n"
+    assert unconfined(mine, *tries) == ["ok"] * len(tries)
+
+
+def test_the_homes_cannot_be_listed(host, mine, other):
+    assert other.id not in mine.run(["ls", "-a", host.machine.homes, "/home"]).stdout
+    assert other.id in host.machine.sh(f"ls -a {host.machine.homes}")
+
+
+def test_everything_works_in_the_own_home(mine):
+    script = "mkdir a b; cp /bin/true a/t; ln a/t b/l; mv a/t b/t; b/t; ln -s t b/s; mkfifo f; : > b/l"
+    assert mine.sh(f"set -e; {script}; rm -r a b f; mktemp").startswith(f"{mine.home}/.tmp/")
+
+
+def test_system_directories_can_be_read_and_not_written(mine):
+    reads = [read(path) for path in ("/etc/passwd", "/run/furniture/file", "/proc/version")]
+    writes = [write("/run/furniture/file"), write(f"/run/furniture/{mine.id}")]
+    assert attempt(mine, *reads, *writes) == ["ok"] * 3 + ["EACCES"] * 2
+    assert unconfined(mine, *writes) == ["ok"] * 2
+
+
+def test_other_trees_are_readable_only_when_asked_for(host, mine, option):
+    named, unnamed = (f"{host.machine.scratch}/{tree}/file" for tree in ("testbed", "elsewhere"))
+    tries = [read(named), read(unnamed), write(named), write(unnamed)]
+    assert attempt(mine, *tries) == [
+        option.choose("EACCES", read_paths="ok", private="ok"),
+        option.choose("EACCES", private="ok"),
+        "EACCES",
+        "EACCES",
+    ]
+    assert unconfined(mine, *tries) == ["ok"] * 4
+
+
+@pytest.mark.parametrize("directory", ["/tmp", "/var/tmp", "/dev/shm"])
+def test_temporary_directories_are_closed_shared_or_private(host, mine, other, option, directory):
+    hosts, siblings = f"{directory}/host-{mine.id}", f"{directory}/sibling-{mine.id}"
+    assert unconfined(mine, write(hosts)) == "ok"
+    assert attempt(other, write(siblings)) == option.choose("EACCES", shared_tmp="ok", private="ok")
+
+    sees_the_name = f"os.stat('{siblings}')"
+    assert attempt(mine, read(hosts), sees_the_name, read(siblings)) == option.choose(
+        ["EACCES", "ENOENT", "ENOENT"],
+        shared_tmp=["ok", "ok", "EACCES"],  # Only the umask guards the sibling's content.
+        private=["ENOENT"] * 3,
+    )
+    assert host.path(siblings).exists() == option.choose(False, shared_tmp=True)
+    host.path(hosts).unlink()
+
+
+def test_mounted_secrets_cannot_be_read(mine):
+    tries = [read("/run/secrets/file"), read("/var/run/secrets/file")]
+    assert attempt(mine, *tries) == ["EACCES"] * 2
+    assert unconfined(mine, *tries) == ["ok"] * 2
+
+
+def test_systemd_units_cannot_be_read(mine):
+    files = (path for path in Path("/etc/systemd").rglob("*") if path.is_file() and not path.is_symlink())
+    public = next((path for path in files if os.stat(path).st_mode & 0o004), None)
+    if public is None:
+        pytest.skip("this machine has no file in /etc/systemd")
+    assert attempt(mine, read(public)) == "EACCES"
+    assert unconfined(mine, read(public)) == "ok"
+
+
+def test_only_the_harmless_devices_open(mine):
+    devices = [f"open('/dev/{name}', 'r+b', 0)" for name in ("null", "zero", "full", "random", "urandom")]
+    listing = "os.listdir('/dev')"
+    assert attempt(mine, *devices, "os.openpty()", listing) == ["ok"] * 6 + ["EACCES"]
+    assert unconfined(mine, listing) == "ok"
+
+
+def test_a_copy_has_the_sources_files_and_env_but_nothing_behind_its_links(host, other, option):
+    outside = f"{host.machine.scratch}/elsewhere/file"
+    source = host.box(**option.fields, env={"KEY": "inherited"})
+    source.sh(f"echo before > note; ln -s {outside} link")
+    copy = host.box(**{"from": source.id})
+    source.sh("echo after > note")
+    assert copy.sh("echo $KEY; cat note; readlink link") == f"inherited\nbefore\n{outside}\n"
+    assert attempt(copy, read("link")) == option.choose("EACCES", private="ok")
+    assert (copy.uid, copy.token) != (source.uid, source.token)
+    assert host.path(outside).stat().st_uid == 0

@@ -1,0 +1,91 @@
+"""`network: "none"` in a pool, and SBX_NETWORK=none in dedicated mode."""
+
+import socket
+
+import pytest
+from support.server import free_port
+
+from .probing import attempt, create, leave_running, serve
+
+
+@pytest.fixture(params=["dedicated", "pool"])
+def boxes(request, start_server, abi):
+    """A sandbox with no network, and one with the default."""
+    settings = {"SBX_MAX_LANDLOCK_ABI": abi}
+    if request.param == "pool":
+        server = start_server("pool", env=settings)
+        return server.box(network="none"), server.box()
+    return start_server(env=settings | {"SBX_NETWORK": "none"}).box(), start_server(env=settings).box()
+
+
+def test_nothing_goes_out(boxes):
+    offline, online = boxes
+    with socket.create_server(("::", 0), family=socket.AF_INET6, dualstack_ipv6=True) as listener:
+        addresses = [(host, listener.getsockname()[1]) for host in ("127.0.0.1", "::1", "::ffff:127.0.0.1")]
+        tries = [f"{way}({address})" for way in ("connect", "send_datagram") for address in addresses]
+        tries += [
+            f"socket.socket().sendto(b'x', socket.MSG_FASTOPEN, {addresses[0]})",
+            f"socket.socket().sendmsg([b'x'], [], socket.MSG_FASTOPEN, {addresses[0]})",
+        ]
+        unusual = [
+            f"connect({addresses[0]}, IPPROTO_MPTCP)",
+            "socket.socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_UDP)",
+            "socket.socket(socket.AF_INET, socket.SOCK_DGRAM, socket.IPPROTO_ICMP)",
+            "socket.socket(socket.AF_PACKET, socket.SOCK_RAW)",
+        ]
+        assert attempt(offline, *tries, *unusual) == ["EACCES"] * len(tries + unusual)
+        listener.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            listener.accept()
+        assert attempt(online, *tries) == ["ok"] * len(tries)
+
+
+def test_io_uring_is_no_way_out(boxes):
+    assert attempt(boxes[0], "call('syscall', 425, 0, 0)") == "ENOSYS"
+
+
+def test_unix_sockets_work(boxes):
+    offline, _ = boxes
+    leave_running(offline, "named, abstract = listen('door'), listen('\\0door')")
+    assert attempt(offline, "connect('door')", "connect('\\0door')", "socket.socketpair()") == ["ok"] * 3
+
+
+def test_the_proxy_still_leads_in(boxes):
+    offline, _ = boxes
+    port = free_port()
+    serve(offline, f".sbx/proxy/{port}.sock" if offline.id else ("127.0.0.1", port), "reached")
+    assert offline.get(f"/proxy/{port}/").body == b"reached"
+
+
+def test_the_policy_is_echoed(boxes):
+    if boxes[0].id:
+        entries = {entry["id"]: entry for entry in boxes[0].server.client.get("/v1/sandboxes").ok()}
+        assert [entries[box.id]["network"] for box in boxes] == ["none", "all"]
+        assert [box.info["network"] for box in boxes] == ["none", "all"]
+    else:
+        assert [box.server.client.get("/health").ok()["network"] for box in boxes] == ["none", "all"]
+
+
+def test_a_copy_stays_offline(server):
+    copy = server.box(**{"from": server.box(network="none").id})
+    assert (copy.info["network"], attempt(copy, f"connect(('127.0.0.1', {server.port}))")) == (
+        "none",
+        "EACCES",
+    )
+
+
+def test_an_allow_list_is_refused_rather_than_ignored(server):
+    assert "network" in create(server, network={"allow": ["example.org"]}).error(400)
+
+
+@pytest.mark.parametrize("value", ["off", '{"allow":[]}'])
+def test_an_unknown_policy_stops_the_start(start_server, value):
+    server = start_server(env={"SBX_NETWORK": value}, fails=True)
+    assert (server.exit_status, "SBX_NETWORK" in server.log) == (1, True)
+
+
+def test_a_kernel_that_cannot_enforce_it_refuses(start_server):
+    old_kernel = {"SBX_MAX_LANDLOCK_ABI": 3, "SBX_MIN_LANDLOCK_ABI": 3}
+    dedicated = start_server(env=old_kernel | {"SBX_NETWORK": "none"}, fails=True)
+    assert (dedicated.exit_status, "Landlock" in dedicated.log) == (1, True)
+    assert "Landlock" in create(start_server("pool", env=old_kernel), network="none").error(400)
