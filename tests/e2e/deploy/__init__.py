@@ -1,0 +1,1 @@
+"""The ways to ship the server, each tried with the real tool."""

@@ -1,0 +1,195 @@
+"""The images, run by rootless podman with the settings of the compose files and the pod templates."""
+
+import json
+import shutil
+import subprocess
+import time
+
+import pytest
+from grant_client import GrantClient
+from support import wait_until
+from support.client import Box, Client
+from support.container import Podman
+from support.machine import BINARY, REPO
+from support.server import SECRET, TOKEN
+
+from .tools import DOCKER, compose_command, compose_project, pod_template, program
+
+pytestmark = [pytest.mark.static_only, pytest.mark.needs_root("to give podman its own account and network")]
+
+PORT, GRANT_PORT = 49983, 8090
+EFFECTIVE_CAPABILITIES = "sed -n 's/^CapEff:.//p' /proc/1/status"
+
+
+def build_image(podman, tag, recipe, context):
+    # The Docker format, because the OCI one drops HEALTHCHECK.
+    options = ["--format=docker", "--pull-never", "--network=none", "--build-arg=BASE=localhost/busybox"]
+    podman.run("build", *options, "--tag", tag, "--file", shutil.copy(recipe, context), context)
+
+
+@pytest.fixture(scope="module")
+def podman():
+    """Holds the images `busybox`, a stand-in for the public one, and `sbx-server`."""
+    busybox = program("busybox")
+    with Podman() as podman:
+        root = podman.make_directory("busybox")
+        (root / "bin").mkdir()
+        shutil.copy(busybox, root / "bin")
+        steps = ['RUN ["/bin/busybox", "--install", "-s", "/bin"]', "RUN mkdir -m 1777 /tmp"]
+        (root / "Containerfile").write_text("\n".join(["FROM scratch", "COPY bin /bin", *steps]))
+        podman.run("build", "--network=none", "--tag=busybox", root)
+
+        checkout = podman.make_directory("checkout")
+        (checkout / "build/release").mkdir(parents=True)
+        shutil.copy(BINARY, checkout / "build/release/sbx-server")
+        shutil.copy(REPO / ".dockerignore", checkout)
+        build_image(podman, "sbx-server", DOCKER / "Dockerfile.binary", checkout)
+        yield podman
+
+
+class Container:
+    """A detached container that shares the test's private network."""
+
+    def __init__(self, podman, *arguments):
+        self.podman = podman
+        self.id = podman.run("run", "--detach", "--pull=never", "--network=host", *arguments).stdout.strip()
+        wait_until(self._listens, "the start-up line")
+
+    def _listens(self):
+        log = self.podman.run("logs", self.id).stderr
+        assert self.state()["Running"], log
+        return "listening on" in log
+
+    def state(self):
+        return json.loads(self.podman.run("inspect", self.id).stdout)[0]["State"]
+
+    def execute(self, *argv):
+        return self.podman.run("exec", self.id, *argv).stdout
+
+    def assert_stops_cleanly(self):
+        started = time.time()
+        self.podman.run("stop", "--time=3", self.id)  # Then SIGKILL, which would show as 137.
+        assert self.state()["ExitCode"] == 0, f"after {time.time() - started:.1f} s"
+
+
+@pytest.fixture
+def run(podman, network):
+    yield lambda *arguments: Container(podman, *arguments)
+    podman.run("rm", "--all", "--force", "--time=0")
+
+
+def compose_arguments(mode):
+    """The service as `podman run` arguments, but for its ports and the limits that need cgroups."""
+    service = compose_project(mode)["services"]["sandbox"]
+    flags = {"cap_drop": "cap-drop", "cap_add": "cap-add", "security_opt": "security-opt", "tmpfs": "tmpfs"}
+    arguments = [f"--{flag}={value}" for key, flag in flags.items() for value in service.get(key, [])]
+    arguments += [f"--env={name}={value}" for name, value in service["environment"].items()]
+    if service.get("read_only"):
+        arguments += ["--read-only", "--read-only-tmpfs=false"]
+    return [*arguments, f"--user={service.get('user', 0)}", service["image"]]
+
+
+def dedicated_box():
+    return Box(Client(PORT, TOKEN), "/v1", home=None)
+
+
+def pool_box():
+    (created,) = Client(PORT, TOKEN).post("/v1/sandboxes").ok()["sandboxes"]
+    assert created["confinement"] == "landlock"
+    prefix = f"/v1/sandboxes/{created['id']}"
+    return Box(Client(PORT, created["token"]), prefix, created["home"], info=created)
+
+
+def assert_serves(box):
+    box.write("note", "from the API")
+    assert box.sh("cat note; echo ', and a command' >> note") == "from the API"
+    assert box.read("note") == b"from the API, and a command\n"
+
+
+@pytest.mark.parametrize("mode", ["dedicated", "pool", "grant"])
+def test_compose_insists_on_a_secret(mode):
+    refused = subprocess.run(compose_command(mode), env={}, capture_output=True, text=True)
+    assert refused.returncode != 0 and "required variable" in refused.stderr
+    assert {TOKEN, SECRET} & set(compose_project(mode)["services"]["sandbox"]["environment"].values())
+
+
+def test_the_grant_service_is_cut_off_and_bounded():
+    project = compose_project("grant")
+    service = project["services"]["sandbox"]
+    assert [project["networks"][name].get("internal") for name in service["networks"]] == [True]
+    assert "ports" not in service
+    assert all(float(service[limit]) > 0 for limit in ("mem_limit", "cpus", "pids_limit"))
+
+
+@pytest.mark.parametrize(("mode", "make_box"), [("dedicated", dedicated_box), ("pool", pool_box)])
+def test_the_image_serves_as_pid_1_and_stops_within_3_s(run, podman, mode, make_box):
+    container = run(*compose_arguments(mode))
+    assert container.execute("cat", "/proc/1/comm") == "sbx-server\n"
+    podman.run("healthcheck", "run", container.id)
+    box = make_box()
+    assert_serves(box)
+    with box.start("trap '' TERM; echo deaf; sleep 100") as stubborn:
+        stubborn.until("deaf")
+        container.assert_stops_cleanly()
+        assert stubborn.result().exit["reason"] == "shutdown"
+
+
+def test_grant_mode_runs_with_a_read_only_root_and_no_capabilities(run, podman):
+    container = run(*compose_arguments("grant"))
+    assert container.execute("cat", "/proc/1/comm") == "sbx-server\n"
+    assert int(container.execute("sh", "-c", EFFECTIVE_CAPABILITIES), 16) == 0
+    assert container.execute("awk", '$2 == "/" {print $4}', "/proc/1/mounts").startswith("ro,")
+    podman.run("healthcheck", "run", container.id)
+
+    backend = GrantClient(f"http://127.0.0.1:{GRANT_PORT}", SECRET)
+    backend.write("job/input", b"one two")
+    answer = backend.call("exec", {"argv": ["sh", "-c", "wc -w < input | tee output"], "workdir": "job"})
+    assert (answer["ok"], answer["stdout"], backend.read("job/output")) == (True, "2\n", b"2\n")
+    container.assert_stops_cleanly()
+
+
+def test_the_health_check_fails_without_a_server(podman):
+    image = ["run", "--rm", "--network=none", f"--env=SBX_TOKEN={TOKEN}", "sbx-server"]
+    assert podman.run(*image, "--version").stdout.startswith("sbx-server ")
+    assert podman.run(*image, "health", check=False).returncode == 1
+
+
+def test_the_entrypoint_example_adds_the_server_to_another_image(run, podman):
+    build_image(podman, "example", DOCKER / "Dockerfile.entrypoint", podman.make_directory("example"))
+    container = run(f"--env=SBX_TOKEN={TOKEN}", "example")
+    assert dedicated_box().sh("pwd") == "/workspace\n"
+    container.assert_stops_cleanly()
+
+
+def pod_arguments(pod, container, volumes):
+    """One container of a pod as `podman run` arguments. Every image but ours becomes `busybox`."""
+    security = pod["securityContext"] | container["securityContext"]
+    arguments = [f"--user={security['runAsUser']}", "--entrypoint=", "--security-opt=no-new-privileges"]
+    for verb in ("drop", "add"):
+        arguments += [f"--cap-{verb}={name}" for name in security["capabilities"].get(verb, [])]
+    arguments += [f"--env={each['name']}={each.get('value', TOKEN)}" for each in container.get("env", [])]
+    for mount in container["volumeMounts"]:
+        access = "ro" if mount.get("readOnly") else "rw"
+        arguments.append(f"--volume={volumes[mount['name']]}:{mount['mountPath']}:{access}")
+    image = "sbx-server" if container["image"] == "sbx-server" else "busybox"
+    return [*arguments, f"--workdir={container.get('workingDir', '/')}", image, *container["command"]]
+
+
+@pytest.mark.parametrize(("name", "make_box"), [("agent-sandbox", dedicated_box), ("pool", pool_box)])
+def test_a_pod_copies_the_server_into_an_image_that_lacks_it(run, podman, name, make_box):
+    pod, volumes = pod_template(name), {}
+    for volume in pod["volumes"]:
+        # As the kubelet makes them: an emptyDir is open to all.
+        directory = volumes[volume["name"]] = podman.make_directory(f"{name}-{volume['name']}", 0o777)
+        if "secret" in volume:
+            (directory / "token").write_text(TOKEN)
+            (directory / "token").chmod(volume["secret"]["defaultMode"])
+            shutil.chown(directory / "token", podman.account.pw_uid, podman.account.pw_gid)
+
+    podman.run("run", "--rm", "--network=none", *pod_arguments(pod, *pod["initContainers"], volumes))
+    (main,) = pod["containers"]
+    container = run(*pod_arguments(pod, main, volumes))
+    probe = Client(main["ports"][0]["containerPort"]).get(main["readinessProbe"]["httpGet"]["path"])
+    assert probe.status == 200
+    assert_serves(make_box())
+    container.assert_stops_cleanly()

@@ -1,0 +1,103 @@
+"""The manifests, against a real kube-apiserver and etcd. No kubelet runs, so no pod starts."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from support import wait_until
+from support.machine import REPO
+
+from .tools import DOCKER, pod_template, program
+
+pytestmark = pytest.mark.static_only
+
+ETCD = "http://127.0.0.1:2379"
+
+
+@pytest.fixture
+def kubectl(machine):
+    """Runs kubectl against a fresh API server, and gives the CompletedProcess."""
+    client = [program("kubectl"), "--server=https://127.0.0.1:6443", "--token=admin", "--cache-dir=cache"]
+    client.append("--certificate-authority=certificates/apiserver.crt")
+    machine.path("tokens").write_text("admin,admin,1,system:masters\n")
+    machine.sh(f"{sys.prefix}/bin/openssl genrsa -out key.pem 2048")
+    options = {
+        "etcd-servers": ETCD,
+        "bind-address": "127.0.0.1",
+        "advertise-address": "127.0.0.1",
+        "endpoint-reconciler-type": "none",
+        "cert-dir": "certificates",
+        "token-auth-file": "tokens",
+        "service-account-issuer": "test",
+        "service-account-key-file": "key.pem",
+        "service-account-signing-key-file": "key.pem",
+        "disable-admission-plugins": "ServiceAccount",  # No controller makes the default account.
+    }
+    with machine.path("log").open("w") as log:
+        machine.popen(
+            [program("etcd"), f"--listen-client-urls={ETCD}", f"--advertise-client-urls={ETCD}"],
+            stderr=subprocess.DEVNULL,
+        )
+        flags = [f"--{name}={value}" for name, value in options.items()]
+        api_server = machine.popen([program("kube-apiserver"), *flags], stderr=log)
+
+    def run(*arguments, input=None):
+        return machine.run([*client, *arguments], input=input)
+
+    def ready():
+        assert api_server.poll() is None, machine.path("log").read_text()[-3000:]
+        return run("get", "--raw=/readyz").returncode == 0 and run("get", "ns/default").returncode == 0
+
+    wait_until(ready, "kube-apiserver", timeout=180)
+    return run
+
+
+def create_pod(kubectl, template, security_level):
+    """Asks for the template's pod in a namespace that enforces that Pod Security Standard."""
+    label = f"pod-security.kubernetes.io/enforce={security_level}"
+    assert kubectl("label", "--overwrite", "ns/default", label).returncode == 0
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": template}, "spec": pod_template(template)}
+    return kubectl("create", "--dry-run=server", "--validate=strict", "-f-", input=json.dumps(pod))
+
+
+def test_the_api_server_accepts_the_manifests(kubectl):
+    for name in ("pool", "network-policy"):
+        manifest = (DOCKER / f"kubernetes/{name}.yaml").read_text()
+        applied = kubectl("apply", "--validate=strict", "-f-", input=manifest)
+        assert (applied.returncode, applied.stderr) == (0, "")
+        misspelt = kubectl("apply", "--validate=strict", "-f-", input=manifest.replace("ports:", "prots:"))
+        assert misspelt.returncode != 0 and "prots" in misspelt.stderr
+    stored = kubectl("get", "service,statefulset,networkpolicy", "sbx-pool", "--output=name")
+    assert len(stored.stdout.split()) == 3, stored.stderr
+
+    # The admission plug-in sees a namespace's new label a moment after it is stored.
+    wait_until(lambda: "violates PodSecurity" in create_pod(kubectl, "pool", "restricted").stderr)
+    dedicated = create_pod(kubectl, "agent-sandbox", "restricted")
+    assert dedicated.returncode == 0, dedicated.stderr
+    wait_until(
+        lambda: create_pod(kubectl, "pool", "baseline").returncode == 0, "the baseline level to admit it"
+    )
+
+
+def granted_capabilities():
+    (container,) = pod_template("pool")["containers"]
+    capabilities = container["securityContext"]["capabilities"]
+    assert capabilities["drop"] == ["ALL"]
+    return capabilities["add"]
+
+
+@pytest.mark.parametrize("missing", granted_capabilities())
+def test_pool_mode_needs_each_capability_that_the_manifest_grants(start_server, missing):
+    others = [name for name in granted_capabilities() if name != missing]
+    server = start_server("pool", caps=others, fails=True)
+    assert server.exit_status == 1 and missing in server.log
+
+
+@pytest.mark.needs_root("pool mode gives each sandbox a uid")
+def test_the_pool_tests_pass_with_exactly_those_capabilities():
+    argv = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/e2e/pool"]
+    env = os.environ | {"SBX_TEST_CAPS": ",".join(granted_capabilities())}
+    done = subprocess.run(argv, cwd=REPO, env=env, capture_output=True, text=True, timeout=1200)
+    assert done.returncode == 0, done.stdout[-8000:]
