@@ -1,0 +1,30 @@
+#!/bin/sh
+# Usage: enter.sh ROOT FIXTURES COMMAND...
+# Runs as PID 1 of new pid and mount namespaces. Makes ROOT the root, so that a server can use fixed paths
+# such as /sbx/homes and still write nowhere else, and then becomes COMMAND.
+set -eu
+cd "$1"
+mount --bind . .
+cd "$1"
+mkdir -p dev opt/bench proc run sys tmp var/tmp old
+chmod 1777 tmp var/tmp
+
+for name in bin etc lib lib32 lib64 libx32 sbin usr; do
+    if [ -L "/$name" ]; then
+        cp -P "/$name" "$name"
+    elif [ -d "/$name" ]; then
+        mkdir -p "$name"
+        mount --rbind -o ro "/$name" "$name"
+    fi
+done
+mount --bind -o ro "$2" opt/bench
+mount --rbind /dev dev
+mount -t tmpfs tmpfs dev/shm
+mount -t sysfs -o ro sysfs sys
+mount -t proc proc proc
+
+pivot_root . old
+umount --lazy /old
+cd /scratch
+shift 2
+exec "$@"
