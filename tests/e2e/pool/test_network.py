@@ -84,8 +84,8 @@ def test_an_unknown_policy_stops_the_start(start_server, value):
     assert (server.exit_status, "SBX_NETWORK" in server.log) == (1, True)
 
 
-def test_a_kernel_that_cannot_enforce_it_refuses(start_server):
+def test_a_kernel_without_tcp_rules_refuses_the_socket_instead(start_server):
     old_kernel = {"SBX_MAX_LANDLOCK_ABI": 3, "SBX_MIN_LANDLOCK_ABI": 3}
-    dedicated = start_server(env=old_kernel | {"SBX_NETWORK": "none"}, fails=True)
-    assert (dedicated.exit_status, "Landlock" in dedicated.log) == (1, True)
-    assert "Landlock" in create(start_server("pool", env=old_kernel), network="none").error(400)
+    server = start_server("pool", env=old_kernel)
+    knock = f"connect(('127.0.0.1', {server.port}))"
+    assert [attempt(server.box(network=policy), knock) for policy in ("none", "all")] == ["EACCES", "ok"]

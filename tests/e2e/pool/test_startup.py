@@ -129,12 +129,3 @@ def test_a_token_file_among_the_mounted_secrets_may_be_world_readable(start_serv
     server = start_server("pool", env={"SBX_TOKEN": None, "SBX_TOKEN_FILE": path}, setup=setup)
     server.client = server.client.with_token(TOKEN)
     assert attempt(server.box(), f"open('{path}')", "open('/etc/passwd')") == ["EACCES", "ok"]
-
-
-def test_secrets_mounted_after_the_start_are_unreadable_too(start_server, machine):
-    server = start_server("pool", setup="rm -rf /run/secrets; echo content > /run/public")
-    earlier = server.box()
-    earlier.sh("true")
-    machine.sh("mkdir /run/secrets; echo content > /run/secrets/late")
-    for box in (earlier, server.box()):
-        assert attempt(box, "open('/run/secrets/late')", "open('/run/public')") == ["EACCES", "ok"]

@@ -71,18 +71,27 @@ def test_temporary_directories_are_closed_shared_or_private(host, mine, other, o
     host.path(hosts).unlink()
 
 
-def test_mounted_secrets_cannot_be_read(mine):
+def test_mounted_secrets_cannot_be_read(mine, option):
     tries = [read("/run/secrets/file"), read("/var/run/secrets/file")]
-    assert attempt(mine, *tries) == ["EACCES"] * 2
+    assert attempt(mine, *tries) == [option.choose("EACCES", private="ENOENT")] * 2
     assert unconfined(mine, *tries) == ["ok"] * 2
 
 
-def test_systemd_units_cannot_be_read(mine):
+def test_secrets_that_appear_later_cannot_be_read(host, mine, other):
+    mine.sh("true")  # This one is confined before they appear, and its sibling afterwards.
+    host.machine.sh("mkdir -p /run/credentials; echo content > /run/credentials/late")
+    secret = read("/run/credentials/late")
+    outcomes = attempt(mine, secret), attempt(other, secret), unconfined(mine, secret)
+    host.machine.sh("rm -r /run/credentials")
+    assert {*outcomes[:2]} <= {"EACCES", "ENOENT"} and outcomes[2] == "ok", outcomes
+
+
+def test_systemd_units_cannot_be_read(mine, option):
     files = (path for path in Path("/etc/systemd").rglob("*") if path.is_file() and not path.is_symlink())
     public = next((path for path in files if os.stat(path).st_mode & 0o004), None)
     if public is None:
         pytest.skip("this machine has no file in /etc/systemd")
-    assert attempt(mine, read(public)) == "EACCES"
+    assert attempt(mine, read(public)) == option.choose("EACCES", private="ENOENT")
     assert unconfined(mine, read(public)) == "ok"
 
 
