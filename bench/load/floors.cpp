@@ -22,7 +22,6 @@ constexpr std::int64_t start_limit_ns = 10'000'000'000;
 constexpr std::chrono::microseconds retry_pause{20};
 
 // `posix_spawn` would add its own system calls to the floor.
-// NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork, clang-analyzer-unix.Vfork)
 pid_t launch(char* const* argv, int output) {
     const pid_t child = ::vfork();
     if (child == 0) {
@@ -32,7 +31,6 @@ pid_t launch(char* const* argv, int output) {
     }
     return checked(child, "vfork");
 }
-// NOLINTEND(clang-analyzer-security.insecureAPI.vfork, clang-analyzer-unix.Vfork)
 
 void await_success(pid_t child) {
     int status = 0;

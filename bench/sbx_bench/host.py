@@ -55,7 +55,8 @@ def settings(mode: Mode, token: str, port: int = PORT) -> dict[str, str]:
 
 
 def _describe(request: Request, answer: Answer) -> str:
-    return f"{request.method} {request.target}: {answer.status}, {answer.size} bytes, {repr(answer.body[-300:])[-320:]}"
+    end = repr(answer.body[-300:])[-320:]
+    return f"{request.method} {request.target}: {answer.status}, {answer.size} bytes, ending {end}"
 
 
 class Host:
