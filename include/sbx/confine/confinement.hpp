@@ -1,0 +1,23 @@
+#pragma once
+
+#include "sbx/confine/fence.hpp"
+#include "sbx/confine/grants.hpp"
+#include "sbx/confine/policy.hpp"
+
+#include <optional>
+
+namespace sbx::confine {
+
+struct confinement {
+    // Set if the caller can end all of its descendants with one signal.
+    std::optional<fence> around_commands;
+
+    // Rules that each command must still enter. They are left for it when it shares the caller's
+    // uid, because only a nested domain then keeps it from signalling the caller.
+    std::optional<landlock::ruleset> for_each_command;
+};
+
+// Applies a policy to the calling process, and so to all that it starts. Throws if any step fails.
+confinement enter(const host_policy& host, const policy& wanted, const tree_grants& system);
+
+}  // namespace sbx::confine

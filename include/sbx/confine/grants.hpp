@@ -1,0 +1,51 @@
+#pragma once
+
+#include "sbx/confine/landlock.hpp"
+#include "sbx/confine/policy.hpp"
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace sbx::confine {
+
+// Places that hold credentials on many hosts. The server's own directories are added to these.
+std::vector<std::string> secret_places();
+
+// The directories on a PATH, widened to the installation that each belongs to.
+std::vector<std::string> installations_on(std::string_view search_path, std::string_view home);
+
+// Landlock rules that cover whole trees except for their hidden parts. Landlock cannot subtract, so
+// a directory that contains a hidden path is granted entry by entry.
+class tree_grants {
+public:
+    explicit tree_grants(std::span<const std::string> hidden) : hidden_{hidden} {}
+
+    // A path that does not exist is left out.
+    void add(const std::string& path, landlock::rights allowed);
+    void copy_to(landlock::ruleset& rules) const;
+
+    // Whether an entry has been added to, or replaced in, a directory that was granted entry by entry.
+    bool is_stale() const;
+
+private:
+    struct split_directory {
+        std::string path;
+        timespec changed;
+    };
+
+    std::span<const std::string> hidden_;
+    std::vector<landlock::rule> rules_;
+    std::vector<split_directory> split_;
+};
+
+// What every confined command may use. Opened once, since keepers inherit the descriptors.
+tree_grants system_grants(const host_policy& host);
+
+// The rules for one sandbox; nothing if Landlock has no part in it.
+std::optional<landlock::ruleset> rules_for(const host_policy& host, const policy& wanted,
+                                           const tree_grants& system);
+
+}  // namespace sbx::confine

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+// What confines a command, as plain values. The server builds them and other processes apply them;
+// `fields` lists the members for that journey. Every path is canonical.
+namespace sbx::confine {
+
+enum class separation : std::uint8_t {
+    none,        // Commands are as free as the server.
+    own_uid,     // Each sandbox has a uid of its own.
+    shared_uid,  // Commands keep the server's uid, so Landlock alone stands between them.
+};
+
+// The same for every sandbox of one server.
+struct host_policy {
+    separation kind = separation::none;
+    int landlock_abi = 0;
+    std::vector<std::string> installations;  // Readable, besides the system's directories.
+    std::vector<std::string> hidden;         // No grant may contain one of these.
+
+    void fields(auto& visit) { visit(kind, landlock_abi, installations, hidden); }
+};
+
+struct bind_mount {
+    std::string source;
+    std::string target;
+
+    void fields(auto& visit) { visit(source, target); }
+};
+
+enum class network_access : std::uint8_t { all, none };
+
+inline constexpr const char* private_home = "/home/sandbox";
+
+struct policy {
+    uid_t uid = 0;  // Only with `separation::own_uid`.
+    network_access network = network_access::all;
+    bool may_listen = false;
+    std::vector<std::string> readable;
+    std::vector<std::string> writable;  // As commands see them.
+
+    bool private_view = false;
+    std::vector<bind_mount> binds;  // Parents come first.
+    std::string account;            // The name that the view's /etc/passwd gives to `uid`.
+
+    bool has_own_loopback() const noexcept { return private_view && network == network_access::none; }
+    void fields(auto& visit) {
+        visit(uid, network, may_listen, readable, writable, private_view, binds, account);
+    }
+};
+
+// Soft and hard. A value above the server's own hard limit is lowered to that.
+struct resource_limit {
+    int resource = 0;
+    std::uint64_t soft = 0;
+    std::uint64_t hard = 0;
+
+    static constexpr resource_limit fixed(int resource, std::uint64_t value) noexcept {
+        return {resource, value, value};
+    }
+    void fields(auto& visit) { visit(resource, soft, hard); }
+};
+
+}  // namespace sbx::confine

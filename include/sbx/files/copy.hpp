@@ -1,0 +1,62 @@
+#pragma once
+
+#include "sbx/files/tree_cursor.hpp"
+#include "sbx/sys/directory.hpp"
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace sbx::files {
+
+struct copy_order {
+    std::string from;
+    std::string to;  // An empty directory that nobody else is using.
+    uid_t new_owner = 0;
+    std::optional<uid_t> old_owner;  // If set, what belongs to anyone else is left out.
+};
+
+// Copies a tree as root, a slice at a time, with its modes, times, links and holes. Sockets and
+// devices are left out. The source may change meanwhile; the copy never follows a link in it.
+class tree_copy {
+public:
+    explicit tree_copy(copy_order order);
+
+    // Returns whether there is more to do.
+    bool step();
+
+private:
+    struct level {
+        std::string name;
+        sys::file_status status;
+        std::vector<sys::directory_entry> waiting;
+    };
+    struct open_file {
+        sys::unique_fd from;
+        sys::unique_fd to;
+        sys::file_status status;
+        std::uint64_t position = 0;
+    };
+
+    void copy_entry(const std::string& name);
+    void enter(const std::string& name);
+    void begin_level(const std::string& name);
+    void leave();
+    void begin_file(const std::string& name);
+    std::uint64_t continue_file();
+    bool link_to_earlier_copy(const std::string& name, const sys::file_status& status);
+    void copy_node(const std::string& name, const sys::file_status& status);
+    void finish(sys::fd_view file, const sys::file_status& original) const;
+    bool is_wanted(const sys::file_status& status) const noexcept;
+
+    copy_order order_;
+    tree_cursor source_;
+    tree_cursor target_;
+    std::vector<level> levels_;
+    std::optional<open_file> file_;
+    std::map<sys::file_id, std::string> first_copies_;  // Of files with several names.
+};
+
+}  // namespace sbx::files

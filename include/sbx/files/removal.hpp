@@ -1,0 +1,56 @@
+#pragma once
+
+#include "sbx/files/root.hpp"
+#include "sbx/files/tree_cursor.hpp"
+
+#include <cstdint>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+namespace sbx::files {
+
+// Removes a tree, a slice at a time. It follows no link and stops at mount points.
+class removal {
+public:
+    enum class depth : std::uint8_t { one_entry, whole_tree };
+
+    // For a client. A missing file and the top of a tree are errors.
+    static removal of(const path& where, depth how_far);
+
+    // For the server's own directories. A missing one is fine.
+    static removal of_scratch(const std::string& real_path);
+
+    // What some uids have left anywhere under a directory that they shared with others.
+    static removal of_belongings(const std::string& real_path, std::set<uid_t> owners);
+
+    // Returns whether there is more to do.
+    bool step();
+
+private:
+    struct subdirectory {
+        std::string name;
+        bool spared = false;  // It stays, and is only searched.
+    };
+    struct level {
+        subdirectory self;
+        bool all_read = false;
+        std::vector<subdirectory> waiting;
+    };
+
+    removal(sys::unique_fd directory, std::string shown, std::optional<uid_t> owner);
+    void remove_or_queue(const std::string& name);
+    void search(const std::string& name);
+    std::size_t read_more();
+    void enter(subdirectory next);
+    void leave();
+
+    tree_cursor cursor_;
+    std::string shown_;
+    std::optional<uid_t> owner_;
+    std::set<uid_t> sought_;
+    std::vector<level> levels_;
+};
+
+}  // namespace sbx::files

@@ -1,0 +1,59 @@
+#pragma once
+
+#include "sbx/io/loop.hpp"
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <type_traits>
+
+// Threads for work that can wait on a disk or grow with its input. A job never waits on a socket,
+// and touches no state of the loop's but what its suspended caller lends it.
+namespace sbx::io {
+
+enum class lane : std::uint8_t {
+    files,
+    processes,  // Reads /proc. Kept apart, so that a hung volume cannot delay a kill.
+};
+
+// Makes the threads now, while the process limit still has room for them.
+void start_workers();
+
+task<> run_on_worker(std::function<void()> job, lane where);
+
+template <class Result>
+task<Result> result_from_worker(std::function<Result()> job, lane where) {
+    std::optional<Result> result;
+    co_await run_on_worker([&] { result.emplace(job()); }, where);
+    co_return std::move(result).value();
+}
+
+// Gives the job's result, or throws what it threw.
+template <class Job, class Result = std::invoke_result_t<Job>>
+task<Result> offload(Job job, lane where = lane::files) {
+    if constexpr (std::is_void_v<Result>) {
+        return run_on_worker(std::move(job), where);
+    } else {
+        return result_from_worker<Result>(std::move(job), where);
+    }
+}
+
+void release_on_worker(std::shared_ptr<void> object) noexcept;
+
+// Owns an object whose destructor may wait on a disk, as closing a file can.
+template <class Object>
+class worker_owned {
+public:
+    worker_owned() = default;
+    explicit worker_owned(std::shared_ptr<Object> held) : object{std::move(held)} {}
+    worker_owned(const worker_owned&) = delete;
+    worker_owned& operator=(const worker_owned&) = delete;
+    ~worker_owned() {
+        if (object) release_on_worker(std::move(object));
+    }
+
+    std::shared_ptr<Object> object;
+};
+
+}  // namespace sbx::io

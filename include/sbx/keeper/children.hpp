@@ -1,0 +1,34 @@
+#pragma once
+
+#include "sbx/keeper/messages.hpp"
+#include "sbx/sys/fd.hpp"
+
+#include <functional>
+#include <initializer_list>
+
+// What the server, the helper and the keepers all need as parents.
+namespace sbx::keeper {
+
+// Blocks the signals, and gives a non-blocking descriptor that reads them.
+sys::unique_fd signal_descriptor(std::initializer_list<int> signals);
+
+// The next pending signal, or 0.
+int take_signal(sys::fd_view signals) noexcept;
+
+// Orphans among this process's descendants become its children.
+void adopt_orphans() noexcept;
+
+enum class on_stop : std::uint8_t { leave_it, report_it };
+
+// Reaps without waiting, and calls `ended` for each child. Returns whether any child remains.
+bool reap_children(on_stop stops, const std::function<void(pid_t, const exit_status&)>& ended);
+
+struct wake_up {
+    bool message = false;
+    bool child = false;
+};
+
+// Sleeps until a message or SIGCHLD arrives, or the time is up. A negative descriptor is ignored.
+wake_up wait_for_work(sys::fd_view socket, sys::fd_view child_signals, int timeout_ms = -1);
+
+}  // namespace sbx::keeper

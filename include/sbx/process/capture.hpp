@@ -1,0 +1,55 @@
+#pragma once
+
+#include "sbx/io/watched_fd.hpp"
+#include "sbx/process/output_filter.hpp"
+
+#include <array>
+#include <memory>
+
+namespace sbx::process {
+
+// Reads a command's pipes into its log. While the lead reader is behind it stops reading, so the
+// command blocks and memory stays flat.
+class capture : public std::enable_shared_from_this<capture> {
+public:
+    capture(output_format format, output_budget* budget);
+
+    // `on_end` is called when the last pipe closes.
+    void watch(source from, sys::unique_fd pipe, std::function<void()> on_end);
+
+    // Takes what the pipes hold right now, however far behind the lead reader is.
+    void take_the_rest();
+    bool has_open_pipes() const noexcept { return streams_[0].pipe || streams_[1].pipe; }
+
+    // Adds a line of the server's own to stderr.
+    void remark(std::string_view line);
+
+    // Ends the log. Whatever still holds the pipes can go on writing, and is not heard.
+    void finish();
+
+    void move_lead(std::optional<std::uint64_t> cursor);
+    const output_log& log() const noexcept { return log_; }
+    const output_filter& filter(source from) const noexcept {
+        return streams_[std::to_underlying(from)].filter;
+    }
+
+    io::event grew;
+
+private:
+    struct stream {
+        output_filter filter;
+        io::watched_fd pipe;
+        bool paused = false;
+        bool enlarged = false;
+    };
+
+    void await_bytes(stream& from);
+    std::size_t read_once(stream& from);
+
+    output_log log_;
+    std::array<stream, 2> streams_;
+    std::function<void()> on_end_;
+    bool finished_ = false;
+};
+
+}  // namespace sbx::process

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "sbx/process/command.hpp"
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+namespace sbx::process {
+
+// One client's position in a command's output.
+class output_reader {
+public:
+    // The lead loses nothing, and the command waits for it. Make it before the command starts.
+    static output_reader lead(std::shared_ptr<command> run);
+
+    // A follower holds nobody up, and is told what it missed.
+    static output_reader follower(std::shared_ptr<command> run, std::uint64_t cursor);
+
+    output_reader(output_reader&&) noexcept = default;
+    output_reader& operator=(output_reader&&) = delete;
+    ~output_reader();
+
+    command& run() const noexcept { return *run_; }
+    std::uint64_t cursor() const noexcept { return cursor_; }
+
+    // The piece is valid until the next call, or the next suspension.
+    std::optional<piece> next();
+    bool has_more() const noexcept { return cursor_ < run_->output()->log().end(); }
+    bool is_at_exit() const noexcept { return run_->record() && !has_more(); }
+
+    // Returns false if the deadline came before any news. A wake-up may be spurious.
+    task<bool> wait(io::deadline until);
+    void wake() { run_->output()->grew.notify(); }
+
+private:
+    output_reader(std::shared_ptr<command> run, std::uint64_t cursor, bool leads);
+
+    std::shared_ptr<command> run_;
+    std::uint64_t cursor_;
+    bool leads_;
+};
+
+}  // namespace sbx::process

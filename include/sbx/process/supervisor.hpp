@@ -1,0 +1,60 @@
+#pragma once
+
+#include "sbx/confine/policy.hpp"
+#include "sbx/process/channel.hpp"
+#include "sbx/process/child.hpp"
+#include "sbx/process/output_log.hpp"
+#include "sbx/process/sweeper.hpp"
+#include "sbx/text/metrics.hpp"
+
+#include <map>
+#include <memory>
+#include <set>
+
+namespace sbx::process {
+
+struct command_totals {
+    std::size_t running = 0;
+    text::tally by_reason{"exited", "signaled", "timeout", "killed", "out_of_memory", "shutdown"};
+    text::duration_histogram durations;
+};
+
+// The server as a parent: it owns the helper, reaps orphans, and holds what all commands share.
+class supervisor {
+public:
+    supervisor(confine::host_policy host, std::size_t output_budget_bytes);
+
+    const confine::host_policy& host() const noexcept { return host_; }
+
+    // Gives the server's end of the new keeper's socket.
+    sys::unique_fd start_keeper(const confine::policy& wanted);
+
+    // Returns once the uid has no process and no SysV object. Throws if some process will not die.
+    task<> purge(keeper::purge_uid order);
+
+    enum class scope : std::uint8_t { all_commands, orphans_only };
+
+    // Signals every descendant but the helper and the keepers. Returns how many took it.
+    task<std::size_t> signal_descendants(scope which, int number);
+    task<> kill_descendants(scope which);
+
+    // If a keeper dies its children become the server's, and their exits are reported from here.
+    std::map<pid_t, std::weak_ptr<child>> children;
+    std::set<pid_t> keeper_pids;
+
+    sweeper trees;
+    output_budget budget;
+    command_totals totals;
+
+private:
+    void start_helper();
+    void ask_helper(const keeper::helper_request& request, sys::unique_fd carried);
+    void reap();
+
+    confine::host_policy host_;
+    io::watched_fd child_signals_;
+    std::unique_ptr<channel> helper_;
+    pid_t helper_pid_ = 0;
+};
+
+}  // namespace sbx::process

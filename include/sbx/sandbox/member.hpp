@@ -1,0 +1,32 @@
+#pragma once
+
+#include "sbx/files/root.hpp"
+#include "sbx/sandbox/sandbox.hpp"
+#include "sbx/sandbox/settings.hpp"
+
+#include <chrono>
+#include <map>
+#include <memory>
+#include <string>
+
+namespace sbx::sandbox {
+
+// One sandbox of a pool.
+struct member {
+    std::string id;
+    std::string token;
+    uid_t uid = 0;  // 0 until it has one.
+    std::shared_ptr<const settings> chosen;
+    std::chrono::system_clock::time_point created_at = std::chrono::system_clock::now();
+    std::shared_ptr<sandbox> box;
+
+    const std::string& home() const noexcept { return box->root().trees[0].visible; }
+};
+
+using members = std::map<std::string, std::shared_ptr<member>, std::less<>>;
+
+// Turns a member's settings into its policy, its file root and its commands' profile.
+std::shared_ptr<sandbox> assemble(const member& who, std::vector<files::tree> trees,
+                                  process::supervisor& parent, uid_t spare_uid, const environment& passed);
+
+}  // namespace sbx::sandbox

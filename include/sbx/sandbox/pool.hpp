@@ -1,0 +1,71 @@
+#pragma once
+
+#include "sbx/sandbox/homes.hpp"
+#include "sbx/sandbox/member.hpp"
+#include "sbx/sandbox/memory.hpp"
+
+#include <memory>
+#include <vector>
+
+namespace sbx::sandbox {
+
+struct pool_options {
+    std::size_t capacity = 64;
+    uid_range uids;
+    environment passed;  // Host variables that sandboxes inherit.
+    settings defaults;
+};
+
+// Many sandboxes on one host, each with a uid and a home.
+class pool {
+public:
+    pool(process::supervisor& parent, homes directory, pool_options options);
+
+    // Clears what a crash left, and tries what this host can enforce. Throws if it cannot confine at all.
+    task<> open();
+
+    // Makes as many as fit. If one fails, none is left.
+    task<std::vector<std::shared_ptr<member>>> create(settings wanted, std::size_t count);
+
+    // Each returns once no process and no file of theirs is left.
+    task<> remove(std::shared_ptr<member> who, process::exit_reason why);
+    task<std::size_t> remove_all(process::exit_reason why);
+    task<> close();
+
+    task<> until_empty_for(io::clock::duration timeout);
+
+    // Null if there is none.
+    std::shared_ptr<member> find(std::string_view id) const;
+    const members& all() const noexcept { return members_; }
+    const pool_options& options() const noexcept { return options_; }
+    const obstacles& unavailable() const noexcept { return unavailable_; }
+    void note_command() { guard_.wake(); }
+
+private:
+    using batch = std::vector<std::shared_ptr<member>>;
+
+    task<> clear_leftovers();
+
+    task<batch> build(settings wanted, std::size_t count);
+    task<> build_one(member& who, const member* source);
+    task<> tear_down(std::shared_ptr<member> who, process::exit_reason why);
+    task<> tear_down_all(batch doomed, process::exit_reason why);
+    task<> clean_up(member& who, process::exit_reason why);
+    task<> keep_cleaning(std::shared_ptr<member> who);
+    task<> evict_when_idle(std::shared_ptr<member> who);
+    void release_places(std::size_t count);
+
+    process::supervisor& parent_;
+    homes homes_;
+    pool_options options_;
+    uid_allocator uids_;
+    obstacles unavailable_;
+    members members_;
+    memory_guard guard_{members_};
+    std::size_t places_taken_ = 0;  // Counts those being made and being removed, too.
+    io::deadline empty_since_ = io::clock::now();
+    bool closed_ = false;
+    io::event emptied_;
+};
+
+}  // namespace sbx::sandbox

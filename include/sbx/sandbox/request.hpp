@@ -1,0 +1,45 @@
+#pragma once
+
+#include "sbx/process/command.hpp"
+#include "sbx/process/table.hpp"
+
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace sbx::sandbox {
+
+using environment = std::map<std::string, std::string, std::less<>>;
+
+inline constexpr std::string_view system_path =
+    "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+struct shell_line {
+    std::string text;
+};
+using argument_list = std::vector<std::string>;
+
+// A command as a client asks for it, in any mode.
+struct exec_request {
+    std::variant<shell_line, argument_list> program;
+    environment env;
+    std::optional<std::string> cwd;
+    std::optional<std::string> session;
+    std::optional<std::string> user;
+    process::run_options options;
+    process::label name;
+    bool listed = true;  // The server's own commands are not.
+};
+
+// What a sandbox gives to each of its commands.
+struct profile {
+    environment env;
+    std::string directory;  // Empty: the server's.
+    std::vector<confine::resource_limit> limits;
+    int umask = -1;
+    std::optional<uid_t> uid;
+};
+
+}  // namespace sbx::sandbox

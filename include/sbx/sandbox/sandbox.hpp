@@ -1,0 +1,81 @@
+#pragma once
+
+#include "sbx/files/root.hpp"
+#include "sbx/io/workers.hpp"
+#include "sbx/process/output_reader.hpp"
+#include "sbx/sandbox/request.hpp"
+#include "sbx/sandbox/session.hpp"
+
+#include "sbx/sys/identity.hpp"
+
+#include <list>
+#include <memory>
+
+namespace sbx::sandbox {
+
+inline constexpr const char* deleted_message = "sandbox has been deleted";
+
+struct running {
+    std::shared_ptr<const process::entry> entry;
+    process::output_reader output;
+};
+
+// A policy, a file root, a table of commands and the keeper that starts them. All three modes use it.
+class sandbox : public std::enable_shared_from_this<sandbox> {
+public:
+    sandbox(std::shared_ptr<process::keeper_slot> keeper, files::root root, profile base);
+
+    // A request at work. The sandbox is not idle while one exists, and tells it when it closes.
+    class lease {
+    public:
+        lease(std::shared_ptr<sandbox> box, std::function<void()> on_close);
+        lease(const lease&) = delete;
+        lease& operator=(const lease&) = delete;
+        ~lease();
+
+    private:
+        std::shared_ptr<sandbox> box_;
+        std::list<std::function<void()>>::iterator position_;
+    };
+
+    const files::root& root() const noexcept { return root_; }
+    const profile& base() const noexcept { return base_; }
+    process::keeper_slot& keeper() const noexcept { return *keeper_; }
+    process::table& commands() noexcept { return commands_; }
+    bool is_closed() const noexcept { return closed_; }
+    void require_open() const;
+
+    // Returns once the command runs. A request with the id of an earlier one attaches to that instead.
+    task<running> run(exec_request request);
+
+    // Runs a job on a worker. Closing waits for jobs and refuses new ones, so none can outlive the files.
+    task<> work(std::function<void()> job);
+
+    // Repeats `step` on a worker until it returns false.
+    task<> work_in_steps(std::function<bool()> step);
+
+    // Returns false if the sandbox closed first.
+    task<bool> until_idle(io::clock::duration timeout);
+
+    void expect_end(process::exit_reason why);
+
+    // Returns once no process and no job is left.
+    task<> close(process::exit_reason why);
+
+private:
+    running start(exec_request request, const std::optional<sys::account>& user);
+    std::optional<running> attach(const process::label& name);
+
+    std::shared_ptr<process::keeper_slot> keeper_;
+    files::root root_;
+    profile base_;
+    process::table commands_;
+    sessions sessions_;
+    std::list<std::function<void()>> leases_;
+    std::size_t jobs_ = 0;
+    io::deadline last_request_ = io::clock::now();
+    bool closed_ = false;
+    io::event closing_;
+};
+
+}  // namespace sbx::sandbox

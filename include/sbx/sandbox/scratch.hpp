@@ -1,0 +1,23 @@
+#pragma once
+
+#include "sbx/io/loop.hpp"
+
+#include <sys/types.h>
+
+#include <set>
+#include <string>
+#include <vector>
+
+// Directories that the server makes for a sandbox, and removes after it.
+namespace sbx::sandbox {
+
+// Those of /tmp, /var/tmp and /dev/shm that this host has.
+const std::vector<std::string>& temporary_directories();
+
+// Removes each in turn, in slices. A missing one is fine.
+task<> remove_trees(std::vector<std::string> paths);
+
+// Removes whatever these uids have left in the host's temporary directories.
+task<> remove_temporary_files_of(std::set<uid_t> owners);
+
+}  // namespace sbx::sandbox

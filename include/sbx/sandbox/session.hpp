@@ -1,0 +1,36 @@
+#pragma once
+
+#include "sbx/sandbox/request.hpp"
+
+#include <cstdint>
+#include <list>
+#include <string>
+
+// A session carries a directory and exported variables from one shell to the next. Each shell writes
+// them out from its exit trap, so there is no long-lived shell that input could wedge.
+namespace sbx::sandbox {
+
+struct session_state {
+    std::string directory;  // Empty: the default.
+    environment env;
+};
+
+// Where the exit trap writes. It is high, because scripts use the one-digit numbers themselves.
+inline constexpr int session_descriptor = 198;
+
+std::string with_exit_trap(std::string_view line);
+
+class sessions {
+public:
+    const session_state* find(std::string_view name) const;
+
+    // Takes what the trap wrote. If it did not run to its end, the session stays as it was.
+    void update(const std::string& name, sys::fd_view written);
+    void forget_directory(std::string_view name);
+
+private:
+    using named_state = std::pair<std::string, session_state>;
+    std::list<named_state> recent_;  // The last to be updated is first.
+};
+
+}  // namespace sbx::sandbox

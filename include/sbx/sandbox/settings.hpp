@@ -1,0 +1,43 @@
+#pragma once
+
+#include "sbx/confine/policy.hpp"
+#include "sbx/sandbox/request.hpp"
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace sbx::sandbox {
+
+// What a client chooses for a pool sandbox.
+struct settings {
+    environment env;
+    std::uint64_t max_procs = 256;
+    std::uint64_t max_mem_mb = 2048;
+    std::uint64_t idle_timeout_secs = 0;  // 0: never.
+    confine::network_access network = confine::network_access::all;
+    std::optional<std::string> from;
+    std::vector<std::string> read_paths;
+    std::vector<std::string> writable;
+    bool shared_tmp = false;
+    bool listen = false;
+    bool private_view = false;
+
+    bool names_paths() const noexcept { return !read_paths.empty() || !writable.empty(); }
+    bool uses_host_tmp() const noexcept { return shared_tmp && !private_view; }
+};
+
+// What this host cannot give, by capability name, with the reason.
+using obstacles = std::map<std::string, std::string, std::less<>>;
+
+// Those that need no trial to find.
+obstacles known_obstacles(const confine::host_policy& host);
+
+// Refuses what the host cannot enforce.
+void check_features(const settings& wanted, const obstacles& missing);
+
+// Makes the paths canonical, and refuses any that would uncover what the host hides. Reads the disk.
+void check_paths(settings& wanted, const confine::host_policy& host, const std::string& homes);
+
+}  // namespace sbx::sandbox

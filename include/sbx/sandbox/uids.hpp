@@ -1,0 +1,44 @@
+#pragma once
+
+#include "sbx/sys/fd.hpp"
+
+#include <mutex>
+#include <optional>
+#include <set>
+
+namespace sbx::sandbox {
+
+struct uid_range {
+    uid_t first = 20000;
+    uid_t last = 64999;
+
+    bool contains(uid_t uid) const noexcept { return uid >= first && uid <= last; }
+
+    // Never given to a sandbox: the process that kills a sandbox's uid runs under it.
+    uid_t spare() const noexcept { return last; }
+};
+
+// Hands out uids in rotation, so that each rests as long as possible. Safe on any thread.
+class uid_allocator {
+public:
+    // Locks the range against other servers on this machine.
+    explicit uid_allocator(uid_range range);
+
+    const uid_range& range() const noexcept { return range_; }
+
+    // One that no sandbox, account or process has.
+    std::optional<uid_t> take();
+
+    void give_back(uid_t uid);
+
+private:
+    std::optional<uid_t> next_unused();
+
+    uid_range range_;
+    sys::unique_fd lock_;
+    std::mutex mutex_;
+    std::set<uid_t> used_;
+    uid_t next_;
+};
+
+}  // namespace sbx::sandbox

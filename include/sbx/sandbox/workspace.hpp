@@ -1,0 +1,50 @@
+#pragma once
+
+#include "sbx/sandbox/sandbox.hpp"
+
+#include <memory>
+#include <optional>
+#include <string>
+
+namespace sbx::sandbox {
+
+struct run_setup {
+    std::optional<std::string> workdir;  // Under the base. It persists.
+    std::optional<std::string> script;   // Saved in the run's own directory.
+    environment env;
+    std::vector<confine::resource_limit> limits;
+    bool private_view = false;
+};
+
+// A sandbox for one run.
+struct one_shot {
+    std::string scratch;  // Set as soon as there is something to remove.
+    std::string script_path;
+    std::shared_ptr<sandbox> box;
+};
+
+// Grant mode's base directory, and the throwaway sandboxes that work in it.
+class workspace {
+public:
+    workspace(process::supervisor& parent, const std::string& base);
+
+    // Clears what a crash left, and tries what this host can enforce. Throws if it cannot confine at all.
+    task<> open();
+
+    const files::root& root() const noexcept { return root_; }
+
+    // Empty if a private view can be had.
+    const std::string& view_obstacle() const noexcept { return view_obstacle_; }
+
+    // Whether or not this succeeds, `dispose` must follow.
+    task<> prepare(one_shot& run, run_setup setup);
+    static task<> dispose(one_shot& run);
+
+private:
+    process::supervisor& parent_;
+    files::root root_;
+    sys::unique_fd lock_;
+    std::string view_obstacle_;
+};
+
+}  // namespace sbx::sandbox

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "sbx/text/strings.hpp"
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace sbx::log {
+
+enum class level : std::uint8_t { debug, info, warn, error, off };
+
+std::optional<level> parse_level(std::string_view name);
+
+// Lines go to stderr, and with a directory also to one file a day there.
+void configure(level threshold, const std::optional<std::string>& directory);
+
+bool enabled(level severity) noexcept;
+
+// Control characters are replaced, so that no user's text can forge a line.
+void write(level severity, std::string line) noexcept;
+
+template <class... Parts>
+void debug(const Parts&... parts) {
+    if (enabled(level::debug)) write(level::debug, text::cat(parts...));
+}
+
+template <class... Parts>
+void info(const Parts&... parts) {
+    write(level::info, text::cat(parts...));
+}
+
+template <class... Parts>
+void warn(const Parts&... parts) {
+    write(level::warn, text::cat(parts...));
+}
+
+}  // namespace sbx::log

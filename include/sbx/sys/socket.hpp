@@ -1,0 +1,47 @@
+#pragma once
+
+#include "sbx/sys/fd.hpp"
+
+#include <sys/socket.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace sbx::sys {
+
+class socket_address {
+public:
+    // A numeric IPv4 or IPv6 address, or `localhost`.
+    static std::optional<socket_address> parse(std::string_view host, std::uint16_t port);
+    static socket_address loopback(int family, std::uint16_t port);
+    static socket_address unix_path(const std::string& path);
+    static socket_address bound_to(fd_view socket);
+
+    int family() const noexcept { return storage_.ss_family; }
+    bool is_loopback() const;
+    std::string to_string() const;
+    const sockaddr* data() const noexcept { return reinterpret_cast<const sockaddr*>(&storage_); }
+    socklen_t size() const noexcept { return size_; }
+
+private:
+    template <class Address>
+    static socket_address from(const Address& address) noexcept;
+
+    sockaddr_storage storage_{};
+    socklen_t size_ = sizeof storage_;
+};
+
+// Non-blocking. TCP sockets have no Nagle delay. On failure it is empty and errno is set.
+unique_fd try_stream_socket(int family) noexcept;
+
+// With no host: every address, IPv6 and IPv4.
+unique_fd listen_on(const std::optional<std::string>& host, std::uint16_t port);
+
+std::optional<uid_t> peer_uid(fd_view unix_socket) noexcept;
+
+// The owner of each socket that listens on a TCP port, on any address.
+std::vector<uid_t> listener_uids(std::uint16_t port);
+
+}  // namespace sbx::sys

@@ -1,0 +1,71 @@
+#pragma once
+
+#include "sbx/text/strings.hpp"
+
+#include <concepts>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace sbx::text {
+
+// Text that is JSON already.
+struct raw_json {
+    std::string_view text;
+};
+
+void append_json(std::string& out, std::string_view value);
+void append_json(std::string& out, std::span<const std::string> values);
+inline void append_json(std::string& out, raw_json value) {
+    out += value.text;
+}
+
+template <std::integral Number>
+void append_json(std::string& out, Number value) {
+    if constexpr (std::same_as<Number, bool>) {
+        out += value ? "true" : "false";
+    } else {
+        append(out, value);
+    }
+}
+
+template <class Value>
+void append_json(std::string& out, const std::optional<Value>& value) {
+    if (value) return append_json(out, *value);
+    out += "null";
+}
+
+// Writes one compact object straight into a buffer. Keys appear in the order given, and the API's
+// are sorted, so callers give them sorted.
+class json_object {
+public:
+    explicit json_object(std::string& out) : out_{out} { out_ += '{'; }
+
+    template <class Value>
+    json_object& add(std::string_view name, const Value& value) {
+        append_json(key(name), value);
+        return *this;
+    }
+
+    // Starts a member whose value the caller appends.
+    std::string& key(std::string_view name);
+    void close() { out_ += '}'; }
+
+private:
+    std::string& out_;
+    bool empty_ = true;
+};
+
+// Appends an array; `write(out, item)` appends one element.
+template <class Items, class Write>
+void append_json_array(std::string& out, const Items& items, Write write) {
+    out += '[';
+    for (const auto& item : items) {
+        if (out.back() != '[') out += ',';
+        write(out, item);
+    }
+    out += ']';
+}
+
+}  // namespace sbx::text

@@ -1,0 +1,107 @@
+#include "sbx/api/exec_body.hpp"
+#include "sbx/api/exit_json.hpp"
+#include "sbx/api/handlers.hpp"
+#include "sbx/text/json_writer.hpp"
+
+namespace sbx::api {
+namespace {
+
+class ndjson final : public renderer {
+public:
+    explicit ndjson(const process::command& run) : run_{run} {}
+
+    void output(std::string& out, const process::piece& part) override {
+        text::json_object event{out};
+        if (part.from == process::source::gap) {
+            event.add("bytes", part.size).add("event", "gap");
+        } else {
+            if (run_.output()->log().keeps_output()) event.add("cursor", part.end);
+            write_data(event.key("data"), part.bytes, run_);
+            event.add("event", part.from == process::source::out ? "stdout" : "stderr");
+        }
+        event.close();
+        out += '\n';
+    }
+
+    void ping(std::string& out) override { out += "{\"event\":\"ping\"}\n"; }
+
+private:
+    const process::command& run_;
+};
+
+task<> stream_events(http::exchange& request, sandbox::running& started, read_until end) {
+    std::string out;
+    text::json_object{out}
+        .add("event", "start")
+        .add("id", started.entry->name.id)
+        .add("pid", started.entry->run->pid())
+        .close();
+    out += '\n';
+    ndjson style{*started.entry->run};
+    request.begin_stream("application/x-ndjson");
+    co_await pump_events(request, started.output, style, out, end);
+    if (started.output.is_at_exit()) write_exit_event(out, started.entry->run->record().value());
+    co_await request.send(out, http::peer::ending::last);
+}
+
+task<> answer_at_exit(http::exchange& request, sandbox::running& started) {
+    std::string out;
+    collector heard;
+    co_await pump_events(request, started.output, heard, out);
+    write_whole_answer(out, *started.entry, heard);
+    co_await request.respond(out);
+}
+
+task<> execute(call& current, placement where) {
+    exec_body body = parse_exec_body(co_await read_json(current.request, exec_body_bytes), where);
+    if (current.host.pool != nullptr) {
+        if (body.request.user)
+            sys::fail_invalid("field 'user' is for dedicated mode; a pool sandbox has a uid of its own");
+        current.host.pool->note_command();
+    }
+    const bool survives_client = body.request.options.keep_output;
+    sandbox::running started = co_await current.box->run(std::move(body.request));
+    const process::entry& item = *started.entry;
+    if (body.form == answer_form::background) {
+        std::string out;
+        text::json_object answer{out};
+        if (where == placement::background) answer.add("cmd", text::raw_json{item.name.cmd_json});
+        answer.add("id", item.name.id).add("pid", item.run->pid()).add("tag", item.name.tag).close();
+        co_return co_await current.request.respond(out);
+    }
+    kill_unless_delivered guard{*item.run};
+    if (survives_client) guard.release();
+    co_await (body.form == answer_form::stream ? stream_events(current.request, started, read_until::exit)
+                                               : answer_at_exit(current.request, started));
+    guard.release();
+}
+
+}  // namespace
+
+task<> run_command(call& current) {
+    return execute(current, placement::as_asked);
+}
+
+task<> start_process(call& current) {
+    return execute(current, placement::background);
+}
+
+task<> get_output(call& current) {
+    const std::uint64_t cursor = current.query.count("cursor").value_or(0);
+    const bool follows = current.query.flag("follow").value_or(false);
+    const auto item = named_process(current);
+    co_await item->run->until_started();
+    const process::output_log& log = item->run->output()->log();
+    if (!log.keeps_output()) {
+        sys::fail(sys::cause::conflict,
+                  text::cat("process ", text::quoted(item->name.id),
+                            " keeps no output; give it an id, or run it in the background"));
+    }
+    if (cursor > log.end())
+        sys::fail_invalid(
+            text::cat("parameter 'cursor' is ", cursor, ", past the end of the output at ", log.end()));
+    sandbox::running attached{item, process::output_reader::follower(item->run, cursor)};
+    co_await stream_events(current.request, attached, follows ? read_until::exit : read_until::caught_up);
+}
+
+}  // namespace sbx::api

@@ -1,0 +1,178 @@
+#include "sbx/api/handlers.hpp"
+#include "sbx/files/listing.hpp"
+#include "sbx/files/operations.hpp"
+#include "sbx/files/removal.hpp"
+#include "sbx/files/upload.hpp"
+#include "sbx/text/encoding.hpp"
+#include "sbx/text/json_string.hpp"
+#include "sbx/text/json_writer.hpp"
+#include "sbx/text/utf8.hpp"
+
+namespace sbx::api {
+namespace {
+
+constexpr std::size_t short_read_bytes = 64 << 10;
+constexpr std::uint64_t default_page_entries = 10'000;
+constexpr std::uint64_t most_page_entries = 50'000;
+constexpr std::size_t most_page_bytes = 32 << 20;  // Beyond this: the page ends early.
+
+// Exactly these keys: one more breaks the real client. Spelled out, because a listing writes many.
+void write_file_entry(std::string& out, std::string_view directory, std::string_view name,
+                      std::string_view path_tail, const sys::file_status& status) {
+    const std::int64_t modified_ms = (status.st_mtim.tv_sec * 1000) + (status.st_mtim.tv_nsec / 1'000'000);
+    text::append(out, R"({"mode":")", text::to_digits(status.st_mode & 07777, 8), R"(","mtime_ms":)",
+                 modified_ms, R"(,"name":")");
+    text::append_escaped(out, name);
+    out += R"(","path":")";
+    text::append_escaped(out, directory);
+    text::append_escaped(out, path_tail);
+    const char* type = S_ISDIR(status.st_mode) ? "dir" : S_ISLNK(status.st_mode) ? "symlink" : "file";
+    text::append(out, R"(","size":)", status.st_size, R"(,"type":")", type, R"("})");
+}
+
+// No name starts with a slash, so that can mark one which JSON cannot carry.
+std::string cursor_after(std::string_view name) {
+    return text::is_utf8(name) ? std::string{name} : "/" + text::to_hex(name);
+}
+
+std::string name_in_cursor(std::string cursor) {
+    if (!cursor.starts_with('/')) return cursor;
+    auto name = text::from_hex(std::string_view{cursor}.substr(1));
+    if (!name)
+        sys::fail_invalid("parameter 'after' must be a name, or the 'next' of the last page, not " +
+                          text::quoted(cursor));
+    return *std::move(name);
+}
+
+std::string render_page(const files::path& where, files::reach how_far, std::string_view after,
+                        std::uint64_t limit) {
+    const std::string directory = where.shown() + (where.shown().ends_with('/') ? "" : "/");
+    std::string out;
+    std::string last;
+    std::uint64_t count = 0;
+    text::json_object page{out};
+    page.key("entries") += '[';
+    const bool truncated =
+        files::list(where, how_far, after, [&](std::string_view name, const sys::file_status& status) {
+            if (count == limit || out.size() > most_page_bytes) return false;
+            if (count++ > 0) out += ',';
+            write_file_entry(out, directory, name, name, status);
+            last = name;
+            return true;
+        });
+    out += ']';
+    page.add("next", truncated ? std::optional{cursor_after(last)} : std::nullopt)
+        .add("truncated", truncated)
+        .close();
+    return out;
+}
+
+files::write_options parse_write_options(const http::query& query) {
+    files::write_options options{.missing = query.flag("mkdir").value_or(true) ? files::parents::make
+                                                                               : files::parents::must_exist,
+                                 .offset = query.count("offset"),
+                                 .truncate_to = query.count("truncate_to")};
+    if (const std::string mode = query.text("mode").value_or(""); !mode.empty()) {
+        options.mode =
+            text::parse_integer<mode_t>(std::string_view{mode}.substr(mode.starts_with("0o") ? 2 : 0), 8);
+        if (!options.mode || *options.mode > 07777)
+            sys::fail_invalid("parameter 'mode' must be octal, such as 644, not " + text::quoted(mode));
+    }
+    return options;
+}
+
+task<> acknowledge(call& current, std::string_view verb, const files::path& where) {
+    std::string out;
+    text::json_object{out}.add(verb, where.shown()).close();
+    co_await current.request.respond(out);
+}
+
+}  // namespace
+
+files::path named_path(const call& current, std::string_view parameter) {
+    return {current.box->root(), current.query.required(parameter)};
+}
+
+task<> read_file(call& current) {
+    const files::path where = named_path(current);
+    const std::uint64_t offset = current.query.count("offset").value_or(0);
+    const auto length = current.query.count("length");
+    files::content found;
+    co_await current.box->work([&] { found = files::read(where, offset, length, short_read_bytes); });
+    if (!found.file) co_return co_await current.request.respond(found.bytes, "application/octet-stream");
+    const io::worker_owned file{std::make_shared<sys::unique_fd>(std::move(found.file))};
+    co_await current.request.respond_with_file(*file.object, offset, found.length);
+}
+
+task<> write_file(call& current) {
+    const files::path where = named_path(current);
+    const files::write_options options = parse_write_options(current.query);
+    // A small body has come with the head, and takes a single visit to a worker.
+    const std::optional<std::string_view> whole = current.request.take_whole_body();
+    std::uint64_t size = whole.value_or("").size();
+    if (whole) {
+        co_await current.box->work([&] { files::write(where, options, *whole); });
+    } else {
+        io::worker_owned<files::upload> held;
+        co_await current.box->work([&] { held.object = std::make_shared<files::upload>(where, options); });
+        size = co_await current.request.read_body_into(held.object->sink(), held.object->offset(),
+                                                       held.object->most_bytes(), where.shown());
+        co_await current.box->work([&] { std::exchange(held.object, nullptr)->commit(size); });
+    }
+    std::string out;
+    text::json_object{out}.add("path", where.shown()).add("size", size).close();
+    co_await current.request.respond(out);
+}
+
+task<> list_files(call& current) {
+    const files::path where = named_path(current);
+    const std::uint64_t limit = current.query.count("limit").value_or(default_page_entries);
+    if (limit == 0 || limit > most_page_entries)
+        sys::fail_invalid(text::cat("parameter 'limit' must be from 1 to ", most_page_entries));
+    const std::string after = name_in_cursor(current.query.text("after").value_or(""));
+    const files::reach how_far = current.query.flag("recursive").value_or(false)
+                                     ? files::reach::whole_tree
+                                     : files::reach::one_directory;
+    std::string out;
+    co_await current.box->work([&] { out = render_page(where, how_far, after, limit); });
+    co_await current.request.respond(out);
+}
+
+task<> stat_file(call& current) {
+    const files::path where = named_path(current);
+    std::expected<sys::file_status, int> status;
+    co_await current.box->work([&] { status = files::describe(where); });
+    if (!status) sys::fail_with(status.error() == ENOTDIR ? ENOENT : status.error(), "stat", where.shown());
+    std::string out;
+    write_file_entry(out, where.shown(), where.last_name(), "", *status);
+    co_await current.request.respond(out);
+}
+
+task<> delete_file(call& current) {
+    const files::path where = named_path(current);
+    const auto how_far = current.query.flag("recursive").value_or(false) ? files::removal::depth::whole_tree
+                                                                         : files::removal::depth::one_entry;
+    std::optional<files::removal> removal;
+    co_await current.box->work_in_steps([&] {
+        if (!removal) removal = files::removal::of(where, how_far);
+        return removal->step();
+    });
+    co_await acknowledge(current, "deleted", where);
+}
+
+task<> make_directory(call& current) {
+    const files::path where = named_path(current);
+    co_await current.box->work([&] { files::make_directory(where); });
+    co_await acknowledge(current, "created", where);
+}
+
+task<> move_file(call& current) {
+    const files::path from = named_path(current);
+    const files::path to = named_path(current, "to");
+    co_await current.box->work([&] { files::move(from, to); });
+    std::string out;
+    text::json_object{out}.add("moved", from.shown()).add("to", to.shown()).close();
+    co_await current.request.respond(out);
+}
+
+}  // namespace sbx::api

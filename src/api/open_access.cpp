@@ -1,0 +1,23 @@
+#include "sbx/api/open_access.hpp"
+
+#include "sbx/sys/socket.hpp"
+#include "sbx/text/strings.hpp"
+
+namespace sbx::api {
+
+void refuse_web_pages(const http::exchange& request, bool on_loopback) {
+    // A page's plain GET, as for an image, has no Origin; browsers mark it this way instead.
+    if (request.field("Origin") || request.field("Sec-Fetch-Site").value_or("none") == "cross-site") {
+        sys::fail(sys::cause::unauthorized,
+                  "authentication is off, so requests with an Origin, or from a web page, are refused");
+    }
+    const std::string_view host = request.field("Host").value_or("localhost");
+    const auto address =
+        sys::socket_address::parse(host.ends_with(']') ? host : host.substr(0, host.rfind(':')), 0);
+    if (on_loopback && !(address && address->is_loopback())) {
+        sys::fail(sys::cause::unauthorized, text::cat("authentication is off, so the non-local Host ",
+                                                      text::quoted(host), " is refused"));
+    }
+}
+
+}  // namespace sbx::api

@@ -1,0 +1,117 @@
+#include "sbx/app/runtime.hpp"
+
+#include "sbx/confine/landlock.hpp"
+#include "sbx/keeper/children.hpp"
+#include "sbx/sys/socket.hpp"
+
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+
+namespace sbx::app {
+namespace {
+
+constexpr auto shutdown_grace = 2s;
+
+confine::resource_limit raise_descriptor_limit() {
+    rlimit limit{};
+    sys::check(::getrlimit(RLIMIT_NOFILE, &limit), "read the limit on descriptors");
+    const confine::resource_limit inherited{RLIMIT_NOFILE, limit.rlim_cur, limit.rlim_max};
+    limit.rlim_cur = limit.rlim_max;
+    ::setrlimit(RLIMIT_NOFILE, &limit);
+    return inherited;
+}
+
+sys::unique_fd open_listener(const listen_settings& wanted, std::string& address, bool& on_loopback) {
+    sys::unique_fd listener = sys::listen_on(wanted.host, wanted.port);
+    const auto bound = sys::socket_address::bound_to(listener);
+    address = bound.to_string();
+    on_loopback = bound.is_loopback();
+    return listener;
+}
+
+task<> finish(task<> work) {
+    int status = 0;
+    try {
+        co_await std::move(work);
+    } catch (const std::exception& error) {
+        std::fputs(text::cat("sbx-server: ", error.what(), "\n").c_str(), stderr);
+        status = 1;
+    }
+    std::fflush(nullptr);
+    ::_exit(status);
+}
+
+}  // namespace
+
+void run_and_exit(task<> work) {
+    io::spawn("main", finish(std::move(work)));
+    io::run();
+    ::_exit(1);
+}
+
+runtime::runtime(const settings& chosen, confine::host_policy host)
+    : descriptor_limit_{raise_descriptor_limit()}, signals_{keeper::signal_descriptor({SIGTERM, SIGINT})},
+      parent_{std::move(host), chosen.output_budget_bytes},
+      server_{open_listener(chosen.listen, address_, on_loopback_), chosen.max_connections} {
+    io::start_workers();  // Only now, so that they inherit the blocked signals.
+    watch_signals();
+}
+
+void runtime::watch_signals() {
+    signals_.when_readable([this] {
+        const int number = keeper::take_signal(signals_);
+        if (number == 0) return watch_signals();
+        stop_reason_ = number == SIGINT ? "SIGINT" : "SIGTERM";
+        stopping_.notify();
+    });
+}
+
+task<> runtime::stop_when_idle(std::function<task<>()> until_idle) {
+    co_await until_idle();
+    if (stop_reason_.empty()) stop_reason_ = "idle for SBX_IDLE_TIMEOUT";
+    stopping_.notify();
+}
+
+task<> runtime::shut_down(const mode& current) {
+    using scope = process::supervisor::scope;
+    current.announce_end();
+    try {
+        const io::deadline kill_at = io::after(shutdown_grace);
+        for (int number = SIGTERM; co_await parent_.signal_descendants(scope::all_commands, number) > 0 &&
+                                   io::clock::now() < kill_at;
+             number = 0) {
+            co_await io::sleep_for(10ms);
+        }
+        co_await parent_.kill_descendants(scope::all_commands);
+    } catch (const std::exception& error) {
+        log::warn("cannot signal the commands, so their keepers will kill them: ", error.what());
+    }
+    try {
+        if (current.close) co_await current.close();
+    } catch (const std::exception& error) {
+        log::warn(error.what());
+    }
+}
+
+task<> runtime::serve(http::service& api, mode current) {
+    const int abi = parent_.host().landlock_abi;
+    server_.start(api);
+    log::info("sbx-server " SBX_VERSION " listening on ", address_, " (mode: ", current.name,
+              ", auth: ", current.needs_credentials ? "required" : "DISABLED", ", landlock: abi ", abi, " [",
+              text::join(confine::landlock::feature_names(abi), ", "), "]", current.details, ")");
+    if (current.until_idle) io::spawn("idle watch", stop_when_idle(current.until_idle));
+    while (stop_reason_.empty()) co_await stopping_.wait();
+
+    log::info("shutting down: ", stop_reason_);
+    server_.stop_accepting();
+    co_await shut_down(current);
+    co_await server_.drain(io::after(500ms));
+    log::info("stopped");
+    // Not a return: requests that outlasted the drain still use what the callers would destroy.
+    ::_exit(0);
+}
+
+}  // namespace sbx::app

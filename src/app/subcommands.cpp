@@ -1,0 +1,142 @@
+#include "sbx/app/subcommands.hpp"
+
+#include "sbx/app/modes.hpp"
+#include "sbx/auth/crypto.hpp"
+#include "sbx/confine/grants.hpp"
+#include "sbx/sandbox/trial.hpp"
+#include "sbx/sys/random.hpp"
+#include "sbx/sys/socket.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <map>
+
+namespace sbx::app {
+namespace {
+
+template <class... Parts>
+void print_line(const Parts&... parts) {
+    std::puts(text::cat(parts...).c_str());
+}
+
+// Takes `--name value` and `--name=value`.
+std::map<std::string_view, std::string_view> parse_options(arguments rest,
+                                                           std::initializer_list<std::string_view> known) {
+    std::map<std::string_view, std::string_view> options;
+    for (std::size_t i = 0; i < rest.size(); ++i) {
+        std::string_view value = rest[i];
+        const std::string_view name = text::take_until(value, '=');
+        // It may be a key that was passed by mistake, so it is not repeated.
+        if (!std::ranges::contains(known, name))
+            sys::fail_invalid(
+                text::cat("unknown argument ", name.starts_with("--") ? name : "", "; see --help"));
+        if (!rest[i].contains('=') && ++i == rest.size())
+            sys::fail_invalid(text::cat(name, " needs a value"));
+        options[name] = rest[i].starts_with(name) ? value : rest[i];
+    }
+    return options;
+}
+
+std::string required(const variables& env, std::string_view name) {
+    auto value = env.text(name);
+    if (!value) sys::fail_invalid(text::cat(name, " is required, in the environment"));
+    return *std::move(value);
+}
+
+std::string read_standard_input() {
+    std::string bytes;
+    char block[64 << 10];
+    while (const std::size_t got = std::fread(block, 1, sizeof block, stdin)) bytes.append(block, got);
+    return bytes;
+}
+
+task<std::string> obstacle_to_confinement(process::supervisor& parent) {
+    try {
+        co_await sandbox::try_confinement(parent, {});
+    } catch (const sys::failure& error) {
+        co_return error.what();
+    }
+    co_return "";
+}
+
+void print_verdict(std::string_view subject, std::string_view obstacle, std::string_view if_possible = "") {
+    print_line(subject, obstacle.empty() ? ": yes" : ": NO: ", obstacle.empty() ? if_possible : obstacle);
+}
+
+}  // namespace
+
+void print_token(arguments rest, const variables& env) {
+    const auto options = parse_options(rest, {"--nonce"});
+    const std::string nonce = options.empty() ? sys::random_hex(32) : std::string{options.at("--nonce")};
+    print_line("SBX_NONCE=", nonce, "\nSBX_TOKEN=", auth::derive_token(required(env, "HF_TOKEN"), nonce));
+}
+
+void print_grant(arguments rest, const variables& env) {
+    if (rest.empty()) sys::fail_invalid("sign needs an action: exec, read, write, list, stat or cancel");
+    auto options = parse_options(rest.subspan(1), {"--claims", "--ttl"});
+    const auto ttl = options.contains("--ttl") ? text::parse_integer<std::uint32_t>(options["--ttl"]) : 30;
+    if (!ttl)
+        sys::fail_invalid("--ttl must be a whole number of seconds, not " + text::quoted(options["--ttl"]));
+    const std::string secret = required(env, "SANDBOX_AUTH_SECRET");
+    const std::string request = read_standard_input();
+    print_line(api::sign_request(rest[0], request, options["--claims"],
+                                 static_cast<std::uint64_t>(api::unix_seconds_now()) + *ttl, secret));
+}
+
+task<> print_host_report(const variables& env) {
+    namespace landlock = confine::landlock;
+    const int abi = usable_landlock_abi(env);
+    process::supervisor parent{
+        {.kind = confine::separation::shared_uid, .landlock_abi = abi, .hidden = confine::secret_places()},
+        0};
+    const std::string unconfinable = co_await obstacle_to_confinement(parent);
+    std::string no_view = co_await sandbox::try_private_view(parent);
+    if (!no_view.empty())
+        no_view += " (run as root with CAP_SYS_ADMIN and CAP_NET_ADMIN, under a profile that allows mount)";
+    const auto least =
+        static_cast<int>(env.count("SBX_MIN_LANDLOCK_ABI", 0, 1000).value_or(landlock::abi_with_scopes));
+    const std::string no_pool = unconfinable.empty() ? pool_obstacle(abi, std::max(least, 1)) : unconfinable;
+
+    print_line("landlock: abi ", abi, " [", text::join(landlock::feature_names(abi), ", "), "]");
+    print_verdict("dedicated mode", "");
+    print_verdict("  SBX_NETWORK=none", unconfinable,
+                  abi < landlock::abi_with_tcp ? ", but commands cannot listen either; that needs Linux 6.7"
+                                               : "");
+    print_verdict("pool mode", no_pool);
+    print_verdict("  private view", no_pool.empty() ? no_view : "it needs pool mode");
+    print_verdict("grant mode", unconfinable);
+    print_verdict("  files confined",
+                  abi > 0 ? "" : "it needs Landlock: Linux 5.13, with landlock in the lsm= boot parameter");
+    print_verdict("  signals confined",
+                  abi >= landlock::abi_with_scopes ? "" : "it needs Landlock ABI 6: Linux 6.12");
+    print_verdict("  isolation_mode container", no_view);
+}
+
+task<> probe_health(const variables& env) {
+    const listen_settings listen = read_listen_settings(env);
+    const std::string host = listen.host.value_or("0.0.0.0");
+    const auto address =
+        sys::socket_address::parse(host == "0.0.0.0" || host == "::" ? "127.0.0.1" : host, listen.port)
+            .value();
+    sys::unique_fd socket = sys::own(sys::try_stream_socket(address.family()).release(), "make a socket");
+    if (::connect(socket.raw(), address.data(), address.size()) < 0 && errno != EINPROGRESS)
+        sys::fail_with(errno, "connect to", address.to_string());
+
+    http::peer server{io::watched_fd{std::move(socket)}, http::peer::role::backend};
+    const io::deadline give_up = io::after(5s);
+    bool healthy = false;
+    try {
+        co_await server.write({"GET ", selects_grant_mode(env) ? "/healthz" : "/health",
+                               " HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n"});
+        healthy = co_await server.read_head(http::message::response, give_up, give_up) &&
+                  server.last_head().status == 200;
+    } catch (const sys::failure&) {
+        healthy = false;
+    }
+    if (!healthy) sys::fail(sys::cause::unreachable, "no healthy server answers on " + address.to_string());
+    print_line("ok");
+}
+
+}  // namespace sbx::app

@@ -1,0 +1,41 @@
+#include "sbx/auth/crypto.hpp"
+
+#include "sbx/text/encoding.hpp"
+#include "sbx/text/strings.hpp"
+
+#include <openssl/crypto.h>
+#include <openssl/sha.h>
+
+namespace sbx::auth {
+
+// OpenSSL's one-call SHA256() and HMAC() would bring in its providers, which are megabytes.
+std::string sha256(std::string_view bytes) {
+    SHA256_CTX state;
+    unsigned char digest[SHA256_DIGEST_LENGTH];
+    SHA256_Init(&state);
+    SHA256_Update(&state, bytes.data(), bytes.size());
+    SHA256_Final(digest, &state);
+    return {std::begin(digest), std::end(digest)};
+}
+
+// RFC 2104.
+std::string hmac_sha256(std::string_view key, std::string_view message) {
+    std::string block = key.size() > SHA256_CBLOCK ? sha256(key) : std::string{key};
+    block.resize(SHA256_CBLOCK);
+    const auto masked = [&](char mask) {
+        std::string pad = block;
+        for (char& byte : pad) byte = static_cast<char>(byte ^ mask);
+        return pad;
+    };
+    return sha256(masked(0x5c) + sha256(masked(0x36).append(message)));
+}
+
+bool same_secret(std::string_view given, std::string_view expected) noexcept {
+    return given.size() == expected.size() && CRYPTO_memcmp(given.data(), expected.data(), given.size()) == 0;
+}
+
+std::string derive_token(std::string_view hf_token, std::string_view nonce) {
+    return text::to_hex(hmac_sha256(hf_token, text::cat("hf-sandbox:", nonce)));
+}
+
+}  // namespace sbx::auth

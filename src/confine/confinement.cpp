@@ -1,0 +1,61 @@
+#include "sbx/confine/confinement.hpp"
+
+#include "sbx/confine/privileges.hpp"
+#include "sbx/confine/seccomp.hpp"
+#include "sbx/confine/view.hpp"
+#include "sbx/sys/failure.hpp"
+
+#include <unistd.h>
+
+#include <csignal>
+
+namespace sbx::confine {
+namespace {
+
+// If the host itself runs out of memory, the kernel should pick a sandbox and not the server.
+void volunteer_for_oom_kill() {
+    const sys::unique_fd score = sys::try_open(sys::working_directory, "/proc/self/oom_score_adj", O_WRONLY);
+    [[maybe_unused]] const ssize_t written = ::write(score.raw(), "1000", 4);
+}
+
+landlock::ruleset signal_scope_only(int abi) {
+    // Every layer forbids moving files between directories unless it grants that itself.
+    landlock::ruleset rules{{.files = landlock::refer, .scopes = landlock::scope_signals}, abi};
+    rules.add({sys::open(sys::working_directory, "/", O_PATH), landlock::refer});
+    return rules;
+}
+
+}  // namespace
+
+confinement enter(const host_policy& host, const policy& wanted, const tree_grants& system) {
+    confinement entered;
+    if (wanted.private_view) {
+        build_view(host, wanted);
+        entered.around_commands = fence::of_new_pid_namespace();
+    }
+    std::optional<landlock::ruleset> rules = rules_for(host, wanted, system);
+    if (wanted.network == network_access::none && !wanted.has_own_loopback()) {
+        const bool landlock_helps = host.landlock_abi >= landlock::abi_with_tcp;
+        seccomp::cut_network(landlock_helps ? seccomp::tcp_sockets::left_to_landlock
+                                            : seccomp::tcp_sockets::refused);
+    }
+
+    const bool scopes_signals =
+        host.kind != separation::none && host.landlock_abi >= landlock::abi_with_scopes;
+    if (host.kind == separation::own_uid) {
+        volunteer_for_oom_kill();
+        keep_only({capability::setuid, capability::setgid, capability::kill});
+    } else if (host.kind == separation::shared_uid) {
+        keep_only({});
+        entered.for_each_command = std::exchange(rules, std::nullopt);
+        if (scopes_signals) rules = signal_scope_only(host.landlock_abi);
+    }
+
+    const pid_t outsider = ::getppid();
+    const bool was_in_reach = outsider > 0 && ::kill(outsider, 0) == 0;
+    if (rules) sys::check(rules->enter(), "enter the Landlock domain");
+    if (scopes_signals && was_in_reach) entered.around_commands = fence::of_signal_scope(outsider);
+    return entered;
+}
+
+}  // namespace sbx::confine

@@ -1,0 +1,141 @@
+#include "sbx/confine/grants.hpp"
+
+#include "sbx/sys/directory.hpp"
+#include "sbx/sys/failure.hpp"
+#include "sbx/text/strings.hpp"
+
+#include <algorithm>
+
+namespace sbx::confine {
+namespace {
+
+constexpr const char* program_directories[] = {"/usr",   "/bin",    "/sbin", "/lib", "/lib32",
+                                               "/lib64", "/libx32", "/etc",  "/opt", "/run"};
+constexpr const char* devices[] = {"/dev/null",    "/dev/zero", "/dev/full", "/dev/random",
+                                   "/dev/urandom", "/dev/tty",  "/dev/ptmx", "/dev/pts"};
+
+// Units may hold tokens, but their names are no secret, and ordinary programs list /etc.
+constexpr std::string_view unit_directory = "/etc/systemd";
+
+bool exists(const std::string& path) {
+    return sys::status_at(sys::working_directory, path).has_value();
+}
+
+timespec change_time(const std::string& path) {
+    return sys::status_at(sys::working_directory, path).value_or(sys::file_status{}).st_ctim;
+}
+
+// `/app/.venv/bin` needs `/app/.venv`; `~/bin` must not bring the whole home with it.
+std::string installation_of(const std::string& directory, std::string_view home) {
+    const std::string parent = sys::parent_of(directory);
+    const bool holds_programs =
+        directory.ends_with("/bin") || directory.ends_with("/sbin") || directory.ends_with("/shims");
+    const bool is_prefix =
+        exists(parent + "/lib") || exists(parent + "/libexec") || exists(parent + "/pyvenv.cfg");
+    return holds_programs && is_prefix && parent != "/" && !sys::is_within(home, parent) ? parent : directory;
+}
+
+}  // namespace
+
+std::vector<std::string> secret_places() {
+    std::vector<std::string> places;
+    for (const std::string path : {"/run/secrets", "/var/run/secrets", "/run/credentials", "/etc/systemd"}) {
+        // One that does not exist yet is hidden too: it may be mounted later.
+        places.push_back(sys::canonical_path(path).value_or(path));
+    }
+    return places;
+}
+
+std::vector<std::string> installations_on(std::string_view search_path, std::string_view home) {
+    std::vector<std::string> found;
+    for (const std::string& entry : text::split_list(search_path, ':')) {
+        const auto directory = entry.starts_with('/') ? sys::canonical_path(entry) : std::nullopt;
+        if (!directory || *directory == "/") continue;
+        found.push_back(installation_of(*directory, home));
+        // A virtualenv's interpreter is a link into another installation.
+        if (const auto python = sys::canonical_path(*directory + "/python3")) {
+            found.push_back(installation_of(sys::parent_of(*python), home));
+        }
+    }
+    return found;
+}
+
+void tree_grants::add(const std::string& path, landlock::rights allowed) {
+    if (std::ranges::any_of(hidden_, [&](const std::string& secret) { return sys::is_within(path, secret); }))
+        return;
+    sys::unique_fd file = sys::try_open(sys::working_directory, path, O_PATH | O_NOFOLLOW);
+    if (!file && (errno == ENOENT || errno == EACCES)) return;
+    sys::check(file.raw(), "open", path);
+    if (S_ISLNK(sys::status_of(file).st_mode)) return;  // Landlock judges a link by its target.
+
+    const auto inside = [&](const std::string& secret) { return sys::is_within(secret, path); };
+    if (std::ranges::none_of(hidden_, inside)) {
+        rules_.emplace_back(std::move(file), allowed);
+        return;
+    }
+    if (std::ranges::all_of(hidden_, [&](const std::string& secret) {
+            return !inside(secret) || secret == unit_directory;
+        })) {
+        rules_.emplace_back(std::move(file), landlock::read_dir);
+    }
+    split_.push_back({path, change_time(path)});
+    for (const std::string& name : sys::names_in(path)) add(sys::join_path(path, name), allowed);
+}
+
+void tree_grants::copy_to(landlock::ruleset& rules) const {
+    for (const landlock::rule& rule : rules_) rules.add(rule);
+}
+
+bool tree_grants::is_stale() const {
+    return std::ranges::any_of(split_, [](const split_directory& directory) {
+        const timespec now = change_time(directory.path);
+        return now.tv_sec != directory.changed.tv_sec || now.tv_nsec != directory.changed.tv_nsec;
+    });
+}
+
+tree_grants system_grants(const host_policy& host) {
+    tree_grants grants{host.hidden};
+    if (host.kind == separation::none || host.landlock_abi == 0) return grants;
+    std::vector<std::string> granted;
+    const auto add = [&](const std::string& name, landlock::rights allowed) {
+        const auto path = sys::canonical_path(name);
+        if (!path || std::ranges::any_of(
+                         granted, [&](const std::string& tree) { return sys::is_within(*path, tree); }))
+            return;
+        granted.push_back(*path);
+        grants.add(*path, allowed);
+    };
+    for (const char* path : program_directories) add(path, landlock::read_and_run);
+    for (const char* path : devices) add(path, landlock::use_device);
+    for (const char* path : {"/proc", "/sys"}) add(path, landlock::read);
+    add("/etc/resolv.conf", landlock::read);  // Often a link that leads out of /etc.
+    for (const std::string& path : host.installations) add(path, landlock::read_and_run);
+    return grants;
+}
+
+std::optional<landlock::ruleset> rules_for(const host_policy& host, const policy& wanted,
+                                           const tree_grants& system) {
+    const landlock::rights outbound = wanted.network == network_access::none ? landlock::connect_tcp : 0;
+    if (host.kind == separation::none) {
+        if (outbound == 0 || host.landlock_abi < landlock::abi_with_tcp) return std::nullopt;
+        return landlock::ruleset{{.network = outbound}, host.landlock_abi};
+    }
+    if (host.landlock_abi == 0) return std::nullopt;
+
+    const landlock::rights network =
+        wanted.has_own_loopback() ? 0 : outbound | (wanted.may_listen ? 0 : landlock::bind_tcp);
+    landlock::ruleset rules{
+        {landlock::everything, network, landlock::scope_abstract_sockets | landlock::scope_signals},
+        host.landlock_abi};
+    system.copy_to(rules);
+    // A private view has a /proc of its own, and has covered the hidden paths with empty mounts.
+    tree_grants extra{wanted.private_view ? std::span<const std::string>{} : host.hidden};
+    if (wanted.private_view) extra.add("/proc", landlock::read);
+    for (const std::string& path : wanted.readable) extra.add(path, landlock::read_and_run);
+    extra.copy_to(rules);
+    for (const std::string& path : wanted.writable)
+        rules.add({sys::open_without_links(path), landlock::everything});
+    return rules;
+}
+
+}  // namespace sbx::confine

@@ -1,0 +1,155 @@
+#include "sbx/confine/seccomp.hpp"
+
+#include "sbx/sys/failure.hpp"
+
+#include <netinet/in.h>
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <linux/audit.h>
+#include <linux/filter.h>
+#include <linux/netlink.h>
+#include <linux/seccomp.h>
+
+#include <cstddef>
+#include <initializer_list>
+#include <span>
+#include <vector>
+
+namespace sbx::confine::seccomp {
+namespace {
+
+#if defined(__x86_64__)
+constexpr std::uint32_t native_architecture = AUDIT_ARCH_X86_64;
+#else
+constexpr std::uint32_t native_architecture = AUDIT_ARCH_AARCH64;
+#endif
+constexpr std::uint32_t first_x32_call = 0x40000000;
+constexpr int allowed = 0;
+
+// Holds if the low half of an argument, masked, has a value.
+struct condition {
+    std::uint32_t argument;
+    std::uint32_t value;
+    std::uint32_t mask = ~0U;
+};
+
+constexpr condition has_flag(std::uint32_t argument, std::uint32_t flag) {
+    return {argument, flag, flag};
+}
+
+// The first rule that matches a call decides it. A call that none matches is allowed.
+class filter {
+public:
+    filter() {
+        // Other ABIs number their calls differently, and would walk past every rule.
+        load(offsetof(seccomp_data, arch));
+        emit(BPF_JMP | BPF_JEQ | BPF_K, native_architecture, 1, 0);
+        answer(ENOSYS);
+        load(offsetof(seccomp_data, nr));
+        emit(BPF_JMP | BPF_JGE | BPF_K, first_x32_call, 0, 1);
+        answer(ENOSYS);
+    }
+
+    void rule(std::uint32_t call, int error, std::initializer_list<condition> conditions = {}) {
+        std::size_t to_skip = (3 * conditions.size()) + 1;
+        load(offsetof(seccomp_data, nr));
+        emit(BPF_JMP | BPF_JEQ | BPF_K, call, 0, to_skip);
+        for (const condition& required : conditions) {
+            to_skip -= 3;
+            load(offsetof(seccomp_data, args) + (required.argument * sizeof(std::uint64_t)));
+            emit(BPF_ALU | BPF_AND | BPF_K, required.mask, 0, 0);
+            emit(BPF_JMP | BPF_JEQ | BPF_K, required.value, 0, to_skip);
+        }
+        answer(error);
+    }
+
+    void install() {
+        answer(allowed);
+        const sock_fprog program{static_cast<unsigned short>(code_.size()), code_.data()};
+        sys::check(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "set no_new_privs");
+        sys::check(::prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program), "install a seccomp filter");
+    }
+
+private:
+    void emit(std::uint16_t operation, std::uint32_t operand, std::size_t if_true, std::size_t if_false) {
+        code_.push_back(
+            {operation, static_cast<std::uint8_t>(if_true), static_cast<std::uint8_t>(if_false), operand});
+    }
+    void load(std::size_t offset) {
+        emit(BPF_LD | BPF_W | BPF_ABS, static_cast<std::uint32_t>(offset), 0, 0);
+    }
+    void answer(int error) {
+        emit(BPF_RET | BPF_K, error == allowed ? SECCOMP_RET_ALLOW : SECCOMP_RET_ERRNO | error, 0, 0);
+    }
+
+    std::vector<sock_filter> code_;
+};
+
+struct internet_socket {
+    std::uint32_t type;
+    std::uint32_t protocol;
+};
+
+constexpr internet_socket tcp_only[] = {{SOCK_STREAM, 0}, {SOCK_STREAM, IPPROTO_TCP}};
+constexpr internet_socket ordinary[] = {
+    {SOCK_STREAM, 0},          {SOCK_STREAM, IPPROTO_TCP}, {SOCK_DGRAM, 0},
+    {SOCK_DGRAM, IPPROTO_UDP}, {SOCK_DGRAM, IPPROTO_ICMP}, {SOCK_DGRAM, IPPROTO_ICMPV6}};
+
+// An allow-list, because MPTCP, SCTP and the other families ignore Landlock's TCP rules.
+void limit_sockets(filter& rules, std::span<const internet_socket> kinds) {
+    constexpr std::uint32_t type_without_flags = 0xF;
+    rules.rule(SYS_io_uring_setup, ENOSYS);  // Ring operations never pass through a filter.
+    rules.rule(SYS_socket, allowed, {{0, AF_UNIX}});
+    rules.rule(SYS_socket, allowed, {{0, AF_NETLINK}, {2, NETLINK_ROUTE}});      // getifaddrs
+    rules.rule(SYS_socket, allowed, {{0, AF_NETLINK}, {2, NETLINK_SOCK_DIAG}});  // ss
+    for (const std::uint32_t family : {AF_INET, AF_INET6}) {
+        for (const internet_socket& kind : kinds) {
+            rules.rule(SYS_socket, allowed,
+                       {{0, family}, {1, kind.type, type_without_flags}, {2, kind.protocol}});
+        }
+    }
+    rules.rule(SYS_socket, EACCES);
+    rules.rule(SYS_socketpair, allowed, {{0, AF_UNIX}});
+    rules.rule(SYS_socketpair, EACCES);
+}
+
+}  // namespace
+
+void close_gaps(separation kind) {
+    filter rules;
+    limit_sockets(rules, ordinary);
+    // Keyrings and POSIX queues outlive their makers, and would pass to the uid's next sandbox.
+    for (const std::uint32_t call : {SYS_keyctl, SYS_add_key, SYS_request_key, SYS_mq_open, SYS_mq_unlink})
+        rules.rule(call, ENOSYS);
+    // A user namespace hands out capabilities. clone3 keeps its flags where a filter cannot read them.
+    for (const std::uint32_t call : {SYS_clone, SYS_unshare})
+        rules.rule(call, EPERM, {has_flag(0, CLONE_NEWUSER)});
+    rules.rule(SYS_clone3, ENOSYS);
+    if (kind == separation::shared_uid) {
+        // With one uid for all, a run could lower the server's limits, or open another run's objects.
+        rules.rule(SYS_prlimit64, allowed, {{0, 0}});
+        rules.rule(SYS_prlimit64, EPERM);
+        for (const std::uint32_t call :
+             {SYS_shmget, SYS_shmat, SYS_shmctl, SYS_semget, SYS_semop, SYS_semtimedop, SYS_semctl,
+              SYS_msgget, SYS_msgsnd, SYS_msgrcv, SYS_msgctl}) {
+            rules.rule(call, ENOSYS);
+        }
+    }
+    rules.install();
+}
+
+void cut_network(tcp_sockets tcp) {
+    filter rules;
+    limit_sockets(rules, tcp == tcp_sockets::refused ? std::span<const internet_socket>{} : tcp_only);
+    // TCP Fast Open connects from inside a send, where older Landlock does not look.
+    rules.rule(SYS_sendto, EACCES, {has_flag(3, MSG_FASTOPEN)});
+    rules.rule(SYS_sendmsg, EACCES, {has_flag(2, MSG_FASTOPEN)});
+    rules.rule(SYS_sendmmsg, EACCES, {has_flag(3, MSG_FASTOPEN)});
+    rules.install();
+}
+
+}  // namespace sbx::confine::seccomp

@@ -1,0 +1,161 @@
+#include "sbx/files/copy.hpp"
+
+#include "sbx/sys/failure.hpp"
+#include "sbx/sys/splice.hpp"
+#include "sbx/text/strings.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <climits>
+
+namespace sbx::files {
+namespace {
+
+constexpr std::uint64_t bytes_per_step = 16 << 20;
+constexpr std::uint64_t bytes_per_entry = 128 << 10;  // What one entry costs, in the same currency.
+
+// The source may be in use: an entry can vanish, or turn into another kind, at any moment.
+void allow_for_change(const std::string& name) {
+    if (errno != ENOENT && errno != ENOTDIR && errno != ELOOP && errno != ENXIO)
+        sys::fail_with(errno, "copy", name);
+}
+
+}  // namespace
+
+tree_copy::tree_copy(copy_order order)
+    : order_{std::move(order)},
+      source_{sys::open(sys::working_directory, order_.from, O_RDONLY | O_DIRECTORY)},
+      target_{sys::open(sys::working_directory, order_.to, O_RDONLY | O_DIRECTORY)} {
+    begin_level({});
+}
+
+bool tree_copy::is_wanted(const sys::file_status& status) const noexcept {
+    return status.st_uid == order_.old_owner.value_or(status.st_uid);
+}
+
+void tree_copy::finish(sys::fd_view file, const sys::file_status& original) const {
+    // The owner goes first, because changing it clears the setuid bits.
+    sys::check(::fchown(file.raw, order_.new_owner, order_.new_owner), "set the owner of a copy in",
+               order_.to);
+    sys::check(::fchmod(file.raw, original.st_mode & 07777), "set the mode of a copy in", order_.to);
+    const timespec times[] = {original.st_atim, original.st_mtim};
+    sys::check(::futimens(file.raw, times), "set the times of a copy in", order_.to);
+}
+
+void tree_copy::enter(const std::string& name) {
+    if (!source_.descend(name)) return allow_for_change(name);
+    sys::check(::mkdirat(target_.here().raw, name.c_str(), S_IRWXU), "copy", name);
+    if (!target_.descend(name)) sys::fail_with(errno, "copy", name);
+    begin_level(name);
+}
+
+void tree_copy::begin_level(const std::string& name) {
+    levels_.push_back({name, sys::status_of(source_.here()), sys::read_all_entries(source_.here())});
+}
+
+void tree_copy::leave() {
+    sys::file_status status = levels_.back().status;
+    levels_.pop_back();
+    if (levels_.empty()) status.st_mode = S_IRWXU;  // The top is what keeps others out.
+    finish(target_.here(), status);
+    if (levels_.empty()) return;
+    source_.ascend();
+    target_.ascend();
+}
+
+bool tree_copy::link_to_earlier_copy(const std::string& name, const sys::file_status& status) {
+    if (status.st_nlink < 2) return false;
+    const auto [earlier, is_first] = first_copies_.try_emplace(sys::file_id::of(status));
+    if (!is_first)
+        return ::linkat(AT_FDCWD, earlier->second.c_str(), target_.here().raw, name.c_str(), 0) == 0;
+    std::string path = order_.to;
+    for (auto above = levels_.begin(); above != levels_.end() && path.size() < PATH_MAX; ++above)
+        path = sys::join_path(path, above->name);
+    earlier->second = sys::join_path(path, name);
+    return false;
+}
+
+void tree_copy::begin_file(const std::string& name) {
+    sys::unique_fd from = sys::try_open(source_.here(), name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
+    if (!from) return allow_for_change(name);
+    const sys::file_status status = sys::status_of(from);
+    if (!S_ISREG(status.st_mode) || !is_wanted(status) || link_to_earlier_copy(name, status)) return;
+    sys::unique_fd to = sys::try_open(target_.here(), name, O_WRONLY | O_CREAT | O_EXCL, 0600);
+    if (!to && errno == EEXIST) return;  // A name that was replaced meanwhile can be read twice.
+    sys::check(to.raw(), "copy", name);
+    file_ = open_file{std::move(from), std::move(to), status};
+}
+
+std::uint64_t tree_copy::continue_file() {
+    open_file& file = *file_;
+    const std::uint64_t size = file.status.st_size;
+    const bool has_holes = file.status.st_blocks * 512 < file.status.st_size;
+    std::uint64_t end = size;
+    if (has_holes) {
+        const off_t data = ::lseek(file.from.raw(), static_cast<off_t>(file.position), SEEK_DATA);
+        file.position = data >= 0        ? std::min<std::uint64_t>(data, size)
+                        : errno == ENXIO ? size
+                                         : file.position;
+        end = std::min<std::uint64_t>(::lseek(file.from.raw(), static_cast<off_t>(file.position), SEEK_HOLE),
+                                      size);
+    }
+    const std::uint64_t wanted = std::min(end - file.position, bytes_per_step);
+    const std::uint64_t copied = sys::copy_range(file.from, file.to, file.position, wanted, order_.to);
+    file.position += copied;
+    if (file.position == size || copied < wanted) {
+        if (has_holes) sys::check(::ftruncate(file.to.raw(), file.status.st_size), "write", order_.to);
+        finish(file.to, file.status);
+        file_.reset();
+    }
+    return copied;
+}
+
+void tree_copy::copy_node(const std::string& name, const sys::file_status& status) {
+    const int directory = target_.here().raw;
+    if (S_ISFIFO(status.st_mode)) {
+        sys::check(::mkfifoat(directory, name.c_str(), 0600), "copy", name);
+        return finish(sys::open(target_.here(), name, O_RDONLY | O_NONBLOCK), status);
+    }
+    auto link = sys::link_target(source_.here(), name);
+    if (!link) return;
+    // The copy could not use a link into the original's home.
+    if (order_.old_owner && sys::is_within(*link, order_.from))
+        link->replace(0, order_.from.size(), order_.to);
+    sys::check(::symlinkat(link->c_str(), directory, name.c_str()), "copy", name);
+    sys::check(::fchownat(directory, name.c_str(), order_.new_owner, order_.new_owner, AT_SYMLINK_NOFOLLOW),
+               "copy", name);
+    const timespec times[] = {status.st_atim, status.st_mtim};
+    sys::check(::utimensat(directory, name.c_str(), times, AT_SYMLINK_NOFOLLOW), "copy", name);
+}
+
+void tree_copy::copy_entry(const std::string& name) {
+    const auto status = sys::status_at(source_.here(), name);
+    if (!status) return allow_for_change(name);
+    if (!is_wanted(*status)) return;
+    if (S_ISREG(status->st_mode)) return begin_file(name);
+    if (sys::status_at(target_.here(), name)) return;
+    if (S_ISDIR(status->st_mode)) return enter(name);
+    if (S_ISLNK(status->st_mode) || S_ISFIFO(status->st_mode)) copy_node(name, *status);
+}
+
+bool tree_copy::step() {
+    for (std::uint64_t work = 0; work < bytes_per_step && !levels_.empty(); work += bytes_per_entry) {
+        if (file_) {
+            work += continue_file();
+            continue;
+        }
+        std::vector<sys::directory_entry>& waiting = levels_.back().waiting;
+
+        if (waiting.empty()) {
+            leave();
+            continue;
+        }
+        const std::string name = std::move(waiting.back().name);
+        waiting.pop_back();
+        copy_entry(name);
+    }
+    return !levels_.empty();
+}
+
+}  // namespace sbx::files

@@ -1,0 +1,154 @@
+#include "sbx/files/listing.hpp"
+
+#include "sbx/files/operations.hpp"
+#include "sbx/files/tree_cursor.hpp"
+#include "sbx/sys/directory.hpp"
+#include "sbx/sys/failure.hpp"
+#include "sbx/sys/identity.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <memory>
+#include <mutex>
+
+namespace sbx::files {
+namespace {
+
+std::chrono::nanoseconds change_time(const sys::file_status& status) {
+    return std::chrono::seconds{status.st_ctim.tv_sec} + std::chrono::nanoseconds{status.st_ctim.tv_nsec};
+}
+
+// A directory's names in order. For a whole tree each subdirectory has a second key, its name and a
+// slash, which stands for its contents and sorts exactly where they do.
+struct sorted_directory {
+    sys::file_id id;
+    std::chrono::nanoseconds changed;
+    reach how_far;
+    bool settled;  // Its change time was old enough that any later change gives another.
+    std::vector<std::string> keys;
+};
+using snapshot = std::shared_ptr<const sorted_directory>;
+
+// Large directories in which a page ended, so that the next page need not read and sort them again.
+class unfinished_directories {
+public:
+    snapshot take(const sys::file_status& status, reach how_far) {
+        const std::scoped_lock lock{mutex_};
+        const auto found = std::ranges::find_if(kept_, [&](const snapshot& one) {
+            return one->id == sys::file_id::of(status) && one->how_far == how_far;
+        });
+        if (found == kept_.end()) return nullptr;
+        snapshot taken = std::move(*found);
+        kept_.erase(found);
+        return taken->changed == change_time(status) ? taken : nullptr;
+    }
+
+    void keep(snapshot directory) {
+        constexpr std::size_t fewest_names = 1000;
+        constexpr std::size_t most_names = 2'000'000;  // In all. Past it, the oldest directories go.
+        if (!directory->settled || directory->keys.size() < fewest_names) return;
+        const std::scoped_lock lock{mutex_};
+        kept_.insert(kept_.begin(), std::move(directory));
+        std::size_t names = 0;
+        std::erase_if(kept_, [&](const snapshot& one) {
+            return std::exchange(names, names + one->keys.size()) > most_names;
+        });
+    }
+
+private:
+    std::mutex mutex_;
+    std::vector<snapshot> kept_;
+};
+
+unfinished_directories& unfinished() {
+    static unfinished_directories instance;
+    return instance;
+}
+
+snapshot read_sorted(sys::fd_view directory, reach how_far) {
+    const sys::file_status status = sys::status_of(directory);
+    if (snapshot kept = unfinished().take(status, how_far)) return kept;
+    const bool settled = std::chrono::system_clock::now().time_since_epoch() - change_time(status) >
+                         std::chrono::milliseconds{20};
+    sorted_directory made{sys::file_id::of(status), change_time(status), how_far, settled, {}};
+    for (sys::directory_entry& entry : sys::read_all_entries(directory)) {
+        if (how_far == reach::whole_tree && entry.may_be_directory) made.keys.push_back(entry.name + '/');
+        made.keys.push_back(std::move(entry.name));
+    }
+    std::ranges::sort(made.keys);
+    return std::make_shared<const sorted_directory>(std::move(made));
+}
+
+class lister {
+public:
+    lister(const path& where, reach how_far, std::string_view after)
+        : where_{where}, how_far_{how_far}, after_{after}, cursor_{open(where, O_RDONLY | O_DIRECTORY)} {
+        begin_level();
+    }
+
+    bool run(const entry_visitor& visit) {
+        while (!levels_.empty()) {
+            level& current = levels_.back();
+            if (current.next == current.directory->keys.size()) {
+                levels_.pop_back();
+                if (!levels_.empty()) cursor_.ascend();
+                continue;
+            }
+            const std::string& key = current.directory->keys[current.next++];
+            name_.resize(current.prefix_size);
+            name_ += key;
+            if (key.ends_with('/')) {
+                enter(key.substr(0, key.size() - 1));
+            } else if (!offer(key, visit)) {
+                for (level& open : levels_) unfinished().keep(std::move(open.directory));
+                return true;
+            }
+        }
+        return false;
+    }
+
+private:
+    struct level {
+        snapshot directory;
+        std::size_t next;
+        std::size_t prefix_size;
+    };
+
+    void begin_level() {
+        snapshot directory = read_sorted(cursor_.here(), how_far_);
+        const std::vector<std::string>& keys = directory->keys;
+        const std::string_view rest = after_.starts_with(name_) ? after_.substr(name_.size()) : "";
+        std::size_t next = std::ranges::upper_bound(keys, rest, std::less<std::string_view>{}) - keys.begin();
+        if (next > 0 && keys[next - 1].ends_with('/') && rest.starts_with(keys[next - 1]))
+            --next;  // The last page ended in there.
+        levels_.push_back({std::move(directory), next, name_.size()});
+    }
+
+    void enter(const std::string& name) {
+        if (cursor_.descend(name)) return begin_level();
+        // A directory that may not be read is listed without its contents.
+        if (errno != ENOENT && errno != ENOTDIR && errno != EACCES) sys::fail_with(errno, "list", name_);
+    }
+
+    bool offer(const std::string& name, const entry_visitor& visit) {
+        const auto status = sys::status_at(cursor_.here(), name);
+        if (!status && errno != ENOENT) sys::fail_with(errno, "stat", name_);
+        return !status || visit(name_, with_readable_size(where_.under(), cursor_.here(), name, *status));
+    }
+
+    const path& where_;
+    reach how_far_;
+    std::string_view after_;
+    tree_cursor cursor_;
+    std::vector<level> levels_;
+    std::string name_;
+};
+
+}  // namespace
+
+bool list(const path& where, reach how_far, std::string_view after, const entry_visitor& visit) {
+    const sys::acting_as owner{where.under().owner};
+    return lister{where, how_far, after}.run(visit);
+}
+
+}  // namespace sbx::files

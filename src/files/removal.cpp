@@ -1,0 +1,132 @@
+#include "sbx/files/removal.hpp"
+
+#include "sbx/files/location.hpp"
+#include "sbx/sys/directory.hpp"
+#include "sbx/sys/failure.hpp"
+#include "sbx/sys/identity.hpp"
+#include "sbx/text/strings.hpp"
+
+#include <unistd.h>
+
+namespace sbx::files {
+namespace {
+
+constexpr std::size_t entries_per_step = 256;
+
+// Gives errno. A mount point gives EBUSY, never ENOTEMPTY, which is what keeps a walk from crossing it.
+int remove_entry(sys::fd_view directory, const std::string& name) {
+    if (::unlinkat(directory.raw, name.c_str(), 0) == 0) return 0;
+    if (errno == EISDIR && ::unlinkat(directory.raw, name.c_str(), AT_REMOVEDIR) == 0) return 0;
+    return errno == EEXIST ? ENOTEMPTY : errno;
+}
+
+}  // namespace
+
+removal::removal(sys::unique_fd directory, std::string shown, std::optional<uid_t> owner)
+    : cursor_{std::move(directory)}, shown_{std::move(shown)}, owner_{owner} {
+    levels_.push_back({.all_read = true});
+}
+
+removal removal::of(const path& where, depth how_far) {
+    const sys::acting_as owner{where.under().owner};
+    location found = locate(where, last_link::keep);
+    if (found.name == "." || found.name == "..") {
+        sys::fail_invalid(text::cat("cannot delete ", text::quoted(where.shown()),
+                                    ": it is the home, or the top of its tree"));
+    }
+    const int error = remove_entry(found.directory, found.name);
+    if (error == ENOTEMPTY && how_far == depth::one_entry) {
+        sys::fail_invalid(text::cat("cannot delete ", text::quoted(where.shown()),
+                                    ": the directory is not empty; set recursive=1"));
+    }
+    if (error != 0 && error != ENOTEMPTY) sys::fail_with(error, "delete", where.shown());
+    removal started{std::move(found.directory), where.shown(), where.under().owner};
+    if (error != 0) started.levels_.back().waiting.push_back({found.name});
+    return started;
+}
+
+removal removal::of_scratch(const std::string& real_path) {
+    removal started{sys::open(sys::working_directory, sys::parent_of(real_path), O_PATH | O_DIRECTORY),
+                    real_path, std::nullopt};
+    started.remove_or_queue(real_path.substr(real_path.rfind('/') + 1));
+    return started;
+}
+
+removal removal::of_belongings(const std::string& real_path, std::set<uid_t> owners) {
+    removal started{sys::open(sys::working_directory, real_path, O_RDONLY | O_DIRECTORY), real_path,
+                    std::nullopt};
+    started.sought_ = std::move(owners);
+    started.levels_.back() = {.self = {.spared = true}};
+    return started;
+}
+
+void removal::remove_or_queue(const std::string& name) {
+    int error = remove_entry(cursor_.here(), name);
+    // Read-only directories, such as Go's module cache, go too.
+    if (error == EACCES && levels_.size() > 1 && ::fchmod(cursor_.here().raw, S_IRWXU) == 0)
+        error = remove_entry(cursor_.here(), name);
+    if (error == ENOTEMPTY) return levels_.back().waiting.push_back({name});
+    if (error != 0 && error != ENOENT)
+        sys::fail_with(error, text::cat("delete ", text::quoted(name), " in"), shown_);
+}
+
+void removal::search(const std::string& name) {
+    const auto status = sys::status_at(cursor_.here(), name);
+    if (!status) return;
+    if (sought_.contains(status->st_uid)) return remove_or_queue(name);
+    const bool was_reachable = S_ISDIR(status->st_mode) && (status->st_mode & S_IXOTH) != 0;
+    if (was_reachable && status->st_dev == sys::status_of(cursor_.here()).st_dev)
+        levels_.back().waiting.push_back({name, true});
+}
+
+std::size_t removal::read_more() {
+    const auto entries = sys::read_entries(cursor_.here());
+    levels_.back().all_read = entries.empty();
+    for (const sys::directory_entry& entry : entries) {
+        levels_.back().self.spared ? search(entry.name) : remove_or_queue(entry.name);
+    }
+    return entries.size();
+}
+
+void removal::enter(subdirectory next) {
+    bool entered = cursor_.descend(next.name);
+    if (!entered && errno == EACCES && !next.spared) {
+        ::fchmodat(cursor_.here().raw, next.name.c_str(), S_IRWXU, AT_SYMLINK_NOFOLLOW);
+        entered = cursor_.descend(next.name);
+    }
+    if (entered) return levels_.push_back({.self = std::move(next)});
+    const int error = errno;
+    if (error == ENOENT || (next.spared && error == ENOTDIR)) return;
+    sys::fail_with(error, text::cat("open ", text::quoted(next.name), " in"), shown_);
+}
+
+void removal::leave() {
+    const subdirectory done = std::move(levels_.back().self);
+    levels_.pop_back();
+    if (levels_.empty()) return;
+    cursor_.ascend();
+    if (!done.spared && ::unlinkat(cursor_.here().raw, done.name.c_str(), AT_REMOVEDIR) < 0 &&
+        errno != ENOENT) {
+        const int error = errno;
+        sys::fail_with(error, text::cat("delete ", text::quoted(done.name), " in"), shown_);
+    }
+}
+
+bool removal::step() {
+    const sys::acting_as owner{owner_};
+    for (std::size_t work = 0; work < entries_per_step && !levels_.empty(); ++work) {
+        level& current = levels_.back();
+        if (!current.all_read) {
+            work += read_more();
+        } else if (current.waiting.empty()) {
+            leave();
+        } else {
+            subdirectory next = std::move(current.waiting.back());
+            current.waiting.pop_back();
+            enter(std::move(next));
+        }
+    }
+    return !levels_.empty();
+}
+
+}  // namespace sbx::files

@@ -1,0 +1,194 @@
+#include "sbx/files/upload.hpp"
+
+#include "sbx/sys/directory.hpp"
+#include "sbx/sys/failure.hpp"
+#include "sbx/sys/identity.hpp"
+#include "sbx/sys/random.hpp"
+#include "sbx/sys/splice.hpp"
+#include "sbx/text/strings.hpp"
+
+#include <linux/magic.h>
+#include <sys/statfs.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+
+namespace sbx::files {
+namespace {
+
+constexpr std::uint64_t most_bytes_in_memory = 256 << 20;
+constexpr mode_t permission_bits = 07777;
+
+// /dev/null, /dev/zero and /dev/full, which never block.
+bool is_bottomless(const sys::file_status& status) {
+    return S_ISCHR(status.st_mode) && std::ranges::any_of(std::array{3U, 5U, 7U}, [&](unsigned number) {
+               return status.st_rdev == makedev(1, number);
+           });
+}
+
+bool is_kernel_directory(sys::fd_view directory) {
+    struct statfs system{};
+    if (::fstatfs(directory.raw, &system) < 0) return false;
+    constexpr long kernel_systems[] = {PROC_SUPER_MAGIC,    SYSFS_MAGIC,   CGROUP_SUPER_MAGIC,
+                                       CGROUP2_SUPER_MAGIC, DEBUGFS_MAGIC, TRACEFS_MAGIC};
+    return std::ranges::contains(kernel_systems, static_cast<long>(system.f_type));
+}
+
+std::string staging_name() {
+    return text::cat(".sbx-upload-", sys::random_hex(16));
+}
+
+}  // namespace
+
+upload::upload(path where, write_options options) : where_{std::move(where)}, options_{options} {
+    const root& under = where_.under();
+    if (std::max(offset(), options_.truncate_to.value_or(0)) > under.max_file_bytes)
+        sys::fail_with(EFBIG, "write", where_.shown());
+    if (under.kind == boundary::none && where_.shown().ends_with('/'))
+        sys::fail_with(EISDIR, "write", where_.shown());
+    const sys::acting_as owner{under.owner};
+    target_ = locate(where_, last_link::follow, options_.missing);
+    existing_ = sys::status_at(target_.directory, target_.name);
+    if (!existing_ && errno != ENOENT) sys::fail_with(errno, "write", where_.shown());
+
+    if (existing_ && under.kind == boundary::none && is_bottomless(*existing_)) {
+        options_ = {};
+        sink_ = sys::open(target_.directory, target_.name, O_WRONLY);
+    } else if (existing_ && !S_ISREG(existing_->st_mode)) {
+        sys::fail_invalid(
+            text::cat("cannot write ", text::quoted(where_.shown()),
+                      S_ISDIR(existing_->st_mode) ? ": it is a directory" : ": it is not a regular file"));
+    } else if (options_.offset) {
+        sink_ = open_target(O_CREAT);
+    } else {
+        stage();
+    }
+}
+
+upload::~upload() {
+    if (!staged_name_.empty()) ::unlinkat(target_.directory.raw(), staged_name_.c_str(), 0);
+}
+
+std::uint64_t upload::most_bytes() const noexcept {
+    return staged_in_memory_ ? most_bytes_in_memory : where_.under().max_file_bytes - offset();
+}
+
+sys::unique_fd upload::open_target(int flags) {
+    const auto attempt = [&] {
+        return sys::try_open(target_.directory, target_.name, O_WRONLY | O_NOFOLLOW | O_NONBLOCK | flags,
+                             options_.mode.value_or(where_.under().new_file_mode()));
+    };
+    sys::unique_fd file = attempt();
+    // An earlier range may have set a read-only mode. Others in flight keep setting it again.
+    for (int tries = 0; !file && errno == EACCES && options_.mode && tries < 1000; ++tries) {
+        if (::fchmodat(target_.directory.raw(), target_.name.c_str(), *options_.mode | S_IWUSR,
+                       AT_SYMLINK_NOFOLLOW) < 0)
+            sys::fail_with(EACCES, "write", where_.shown());
+        file = attempt();
+    }
+    sys::check(file.raw(), "write", where_.shown());
+    const sys::file_status status = sys::status_of(file);
+    if (!S_ISREG(status.st_mode) || status.st_uid != where_.under().owner.value_or(status.st_uid))
+        sys::fail_with(EPERM, "write", where_.shown());
+    if (options_.mode != (status.st_mode & permission_bits)) set_mode(file);
+    return file;
+}
+
+void upload::set_mode(sys::fd_view file) const {
+    if (options_.mode) sys::check(::fchmod(file.raw, *options_.mode), "set the mode of", where_.shown());
+}
+
+void upload::stage() {
+    if (existing_ && existing_->st_blocks == 0 && is_kernel_directory(target_.directory)) {
+        method_ = method::kernel_file;
+    } else {
+        method_ = existing_ && existing_->st_nlink > 1 ? method::copy_in_place : method::rename;
+        const mode_t mode = existing_ || options_.mode ? 0600 : where_.under().new_file_mode();
+        // With no name, not even a crash leaves it behind.
+        sink_ = sys::try_open(target_.directory, ".", O_RDWR | O_TMPFILE, mode);
+        if (!sink_ && (errno == EOPNOTSUPP || errno == EISDIR || errno == EINVAL)) {
+            const std::string name = staging_name();
+            sink_ = sys::try_open(target_.directory, name, O_RDWR | O_CREAT | O_EXCL, mode);
+            if (sink_) staged_name_ = name;
+        }
+        if (sink_) return;
+        if (!existing_ || (errno != EACCES && errno != EROFS && errno != EPERM))
+            sys::fail_with(errno, "write", where_.shown());
+        method_ = method::copy_in_place;  // The file may be writable although its directory is not.
+    }
+    staged_in_memory_ = true;
+    sink_ = sys::make_memory_file({});
+}
+
+bool upload::try_rename() {
+    if (existing_) {
+        const sys::file_status staged = sys::status_of(sink_);
+        const bool same_owner = staged.st_uid == existing_->st_uid && staged.st_gid == existing_->st_gid;
+        if (!same_owner && ::fchown(sink_.raw(), existing_->st_uid, existing_->st_gid) < 0) return false;
+        if (!options_.mode)
+            sys::check(::fchmod(sink_.raw(), existing_->st_mode & permission_bits), "set the mode of",
+                       where_.shown());
+    }
+    set_mode(sink_);
+    const int directory = target_.directory.raw();
+    if (staged_name_.empty()) {
+        const auto link_as = [&](const std::string& name) {
+            return ::linkat(AT_FDCWD, sys::proc_path(sink_).c_str(), directory, name.c_str(),
+                            AT_SYMLINK_FOLLOW);
+        };
+        if (!existing_ && link_as(target_.name) == 0) return true;
+        const std::string name = staging_name();
+        sys::check(link_as(name), "write", where_.shown());
+        staged_name_ = name;
+    }
+    if (::renameat(directory, staged_name_.c_str(), directory, target_.name.c_str()) < 0) {
+        if (errno == EBUSY || errno == EXDEV) return false;  // The file is a mount point.
+        sys::fail_with(errno, "write", where_.shown());
+    }
+    staged_name_.clear();
+    return true;
+}
+
+void upload::copy_in_place(std::uint64_t size) {
+    const sys::unique_fd file = open_target(0);
+    // Reserved first, so that a full disk is found while the old content is still whole.
+    if (size > 0 && ::fallocate(file.raw(), FALLOC_FL_KEEP_SIZE, 0, static_cast<off_t>(size)) < 0 &&
+        errno != EOPNOTSUPP) {
+        sys::fail_with(errno, "write", where_.shown());
+    }
+    sys::copy_range(sink_, file, 0, size, where_.shown());
+    sys::check(::ftruncate(file.raw(), static_cast<off_t>(size)), "truncate", where_.shown());
+}
+
+void upload::commit(std::uint64_t body_bytes) {
+    const sys::acting_as owner{where_.under().owner};
+    if (options_.truncate_to)
+        sys::check(::ftruncate(sink_.raw(), static_cast<off_t>(*options_.truncate_to)), "truncate",
+                   where_.shown());
+    if (method_ == method::direct) {
+        if ((options_.mode.value_or(0) & (S_ISUID | S_ISGID)) != 0)
+            set_mode(sink_);  // Writing cleared these.
+    } else if (method_ == method::kernel_file) {
+        // These files take their value in a single write.
+        const std::string value = sys::read_at(sink_, 0, body_bytes, where_.shown());
+        const sys::unique_fd file =
+            sys::own(sys::try_open(target_.directory, target_.name, O_WRONLY | O_NONBLOCK).release(), "write",
+                     where_.shown());
+        sys::check(::write(file.raw(), value.data(), value.size()), "write", where_.shown());
+    } else if (method_ == method::copy_in_place || !try_rename()) {
+        copy_in_place(options_.truncate_to.value_or(body_bytes));
+    }
+    // Network file systems report a failed write only now.
+    sys::check(::close(sink_.release()), "write", where_.shown());
+}
+
+void write(const path& where, const write_options& options, std::string_view bytes) {
+    upload file{where, options};
+    if (bytes.size() > file.most_bytes()) sys::fail_with(EFBIG, "write", where.shown());
+    sys::write_at(file.sink(), bytes, file.offset(), where.shown());
+    file.commit(bytes.size());
+}
+
+}  // namespace sbx::files

@@ -1,0 +1,2 @@
+// Asio's own implementation, compiled once instead of in every file.
+#include <boost/asio/impl/src.hpp>

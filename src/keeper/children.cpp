@@ -1,0 +1,58 @@
+#include "sbx/keeper/children.hpp"
+
+#include "sbx/sys/failure.hpp"
+
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+
+namespace sbx::keeper {
+
+exit_status exit_status_from(int status, const rusage& usage) noexcept {
+    const long seconds = usage.ru_utime.tv_sec + usage.ru_stime.tv_sec;
+    const long microseconds = usage.ru_utime.tv_usec + usage.ru_stime.tv_usec;
+    return {status, static_cast<std::uint64_t>((seconds * 1000) + (microseconds / 1000)),
+            static_cast<std::uint64_t>(usage.ru_maxrss)};
+}
+
+sys::unique_fd signal_descriptor(std::initializer_list<int> signals) {
+    sigset_t set{};
+    for (const int number : signals) ::sigaddset(&set, number);
+    ::pthread_sigmask(SIG_BLOCK, &set, nullptr);
+    for (const int number : signals)
+        ::signal(number, SIG_DFL);  // An ignored SIGCHLD would discard exit statuses.
+    return sys::own(::signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK), "watch for signals");
+}
+
+int take_signal(sys::fd_view signals) noexcept {
+    signalfd_siginfo info{};
+    return ::read(signals.raw, &info, sizeof info) > 0 ? static_cast<int>(info.ssi_signo) : 0;
+}
+
+void adopt_orphans() noexcept {
+    ::prctl(PR_SET_CHILD_SUBREAPER, 1);  // Only emulators refuse it.
+}
+
+bool reap_children(on_stop stops, const std::function<void(pid_t, const exit_status&)>& ended) {
+    for (;;) {
+        int status = 0;
+        rusage usage{};
+        const pid_t pid =
+            ::wait4(-1, &status, WNOHANG | __WALL | (stops == on_stop::report_it ? WUNTRACED : 0), &usage);
+        if (pid <= 0) return pid == 0;
+        ended(pid, exit_status_from(status, usage));
+    }
+}
+
+wake_up wait_for_work(sys::fd_view socket, sys::fd_view child_signals, int timeout_ms) {
+    pollfd watched[] = {{socket.raw, POLLIN, 0}, {child_signals.raw, POLLIN, 0}};
+    ::poll(watched, 2, timeout_ms);
+    return {watched[0].revents != 0, watched[1].revents != 0 && take_signal(child_signals) != 0};
+}
+
+}  // namespace sbx::keeper

@@ -1,0 +1,104 @@
+#include "sbx/keeper/keeper.hpp"
+
+#include "sbx/keeper/children.hpp"
+#include "sbx/keeper/launch.hpp"
+#include "sbx/keeper/packet.hpp"
+#include "sbx/keeper/wire.hpp"
+#include "sbx/sys/procfs.hpp"
+#include "sbx/sys/socket.hpp"
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <map>
+
+namespace sbx::keeper {
+namespace {
+
+class keeper {
+public:
+    keeper(sys::fd_view server, sys::fd_view child_signals, const confine::confinement& confined)
+        : server_{server}, child_signals_{child_signals}, confined_{confined} {}
+
+    void serve() {
+        tell(ready{});
+        for (packet received;; received = {}) {
+            const wake_up woken = wait_for_work(server_, child_signals_);
+            if (woken.child) reap();
+            if (!woken.message) continue;
+            if (receive_packet(server_, received) == delivery::closed) return;
+            std::visit([&](const auto& wanted) { handle(wanted, received); },
+                       wire::decode<request>(received.bytes));
+        }
+    }
+
+    void kill_what_is_left() {
+        constexpr int patience_ms = 20;
+        for (bool first = true; has_children_; first = false) {
+            if (confined_.around_commands) {
+                confined_.around_commands->kill_everything_inside();
+            } else if (first && !commands_.empty()) {
+                // Usually enough, and spares thousands of keepers a walk through /proc at once.
+                for (const auto& [pid, id] : commands_) ::kill(-pid, SIGKILL);
+            } else {
+                for (const sys::process_stat& process : sys::descendants_of(::getpid()))
+                    ::kill(process.pid, SIGKILL);
+            }
+            while (has_children_ && wait_for_work({-1}, child_signals_, patience_ms).child) {
+                reap();
+                if (!first) break;
+            }
+        }
+    }
+
+private:
+    void tell(const report& news, std::span<const sys::fd_view> fds = {}) {
+        send_packet(server_, wire::encode(news), fds);
+    }
+
+    void handle(const spawn& wanted, packet& received) {
+        const launched child = launch(wanted, received.fds, confined_.for_each_command, server_);
+        received.fds.clear();
+        has_children_ = has_children_ || child.pid > 0;
+        if (child.outcome.failed == step::none) commands_[child.pid] = wanted.id;
+        tell(child.outcome);
+        if (!has_children_) tell(reaped{.nothing_left = true});
+    }
+
+    void handle(const open_socket& wanted, packet& /*received*/) {
+        const sys::unique_fd socket = sys::try_stream_socket(wanted.family);
+        const sys::fd_view view = socket;
+        tell(socket_opened{}, {&view, socket ? 1U : 0U});
+    }
+
+    void reap() {
+        constexpr std::size_t most_per_message = 256;
+        reaped news;
+        has_children_ = reap_children(on_stop::leave_it, [&](pid_t pid, const exit_status& how) {
+            // A command that asked to be traced by its parent stops here, and is not over.
+            if (WIFSTOPPED(how.status)) return;
+            if (const auto command = commands_.extract(pid)) news.commands.push_back({command.mapped(), how});
+            if (news.commands.size() == most_per_message) tell(std::exchange(news, {}));
+        });
+        news.nothing_left = !has_children_;
+        if (news.nothing_left || !news.commands.empty()) tell(news);
+    }
+
+    sys::fd_view server_;
+    sys::fd_view child_signals_;
+    const confine::confinement& confined_;
+    std::map<pid_t, mark> commands_;
+    bool has_children_ = false;
+};
+
+}  // namespace
+
+void keep(sys::fd_view server, sys::fd_view child_signals, const confine::confinement& confined) {
+    adopt_orphans();
+    keeper self{server, child_signals, confined};
+    self.serve();
+    self.kill_what_is_left();
+}
+
+}  // namespace sbx::keeper

@@ -1,0 +1,134 @@
+#include "sbx/keeper/launch.hpp"
+
+#include "sbx/confine/privileges.hpp"
+#include "sbx/keeper/packet.hpp"
+#include "sbx/keeper/wire.hpp"
+#include "sbx/sys/directory.hpp"
+#include "sbx/text/strings.hpp"
+
+#include <sys/ioctl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <csignal>
+
+namespace sbx::keeper {
+namespace {
+
+// Everything that the child needs. It shares the keeper's memory, so it may not allocate or throw,
+// and it reports a failure by writing here.
+struct plan {
+    const spawn& wanted;
+    std::span<const sys::unique_fd> fds;
+    const std::optional<confine::landlock::ruleset>& rules;
+    sys::fd_view server;
+    sys::identity who;
+    std::vector<char*> argv;
+    std::vector<char*> environment;
+    std::vector<std::string> programs;
+    std::string birth;  // An encoded `born`, which ends with room for the pid.
+    volatile step failed = step::none;
+    volatile int error = 0;
+};
+
+std::vector<char*> pointers_to(const std::vector<std::string>& strings) {
+    std::vector<char*> pointers;
+    pointers.reserve(strings.size() + 1);
+    for (const std::string& text : strings) pointers.push_back(const_cast<char*>(text.c_str()));
+    pointers.push_back(nullptr);
+    return pointers;
+}
+
+std::vector<std::string> candidate_programs(const spawn& wanted) {
+    const std::string& name = wanted.argv.at(0);
+    if (name.empty() || name.contains('/')) return {name};
+    std::string_view search_path = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+    for (const std::string_view variable : wanted.environment) {
+        if (variable.starts_with("PATH=")) search_path = variable.substr(5);
+    }
+    std::vector<std::string> programs;
+    do {
+        programs.push_back(sys::join_path(text::take_until(search_path, ':'), name));
+    } while (!search_path.empty());
+    return programs;
+}
+
+long wire_descriptors(const plan& todo) noexcept {
+    // Targets come in rising order and received descriptors lie above the keeper's own, so no
+    // target overwrites a source that is still needed.
+    for (std::size_t i = 0; i < todo.fds.size(); ++i) {
+        const int source = todo.fds[i].raw();
+        const int target = todo.wanted.targets[i];
+        if ((source == target ? ::fcntl(source, F_SETFD, 0) : ::dup2(source, target)) < 0) return -1;
+    }
+    return 0;
+}
+
+// As execvp does, prefers "permission denied" to "not found", but only for a file that is there.
+long try_programs(const plan& todo) noexcept {
+    int error = ENOENT;
+    for (const std::string& program : todo.programs) {
+        ::execve(program.c_str(), todo.argv.data(), todo.environment.data());
+        if (todo.programs.size() == 1 || (errno != ENOENT && errno != ENOTDIR && errno != EACCES)) return -1;
+        if (errno == EACCES && ::access(program.c_str(), F_OK) == 0) error = EACCES;
+    }
+    errno = error;
+    return -1;
+}
+
+[[noreturn]] void run_child(plan& todo) noexcept {
+    const auto require = [&](step which, long result) {
+        if (result >= 0) return;
+        todo.error = errno;
+        todo.failed = which;
+        ::_exit(127);
+    };
+    const spawn& wanted = todo.wanted;
+    const rlimit marked{wanted.id, wanted.id};
+    ::setrlimit(RLIMIT_LOCKS, &marked);  // gVisor refuses; the session and ancestry must do there.
+    const pid_t pid = ::setsid();
+    require(step::session, pid);
+    std::memcpy(todo.birth.data() + todo.birth.size() - sizeof pid, &pid, sizeof pid);
+    require(step::session, send_short(todo.server, todo.birth));
+
+    if (todo.rules) require(step::confinement, todo.rules->enter());
+    require(step::descriptors, wire_descriptors(todo));
+    if (wanted.on_terminal) require(step::session, ::ioctl(STDIN_FILENO, TIOCSCTTY, 0));
+    // Before the uid changes, or the process limit would not bind this very process.
+    for (const confine::resource_limit& limit : wanted.limits) require(step::limits, confine::apply(limit));
+    if (wanted.umask >= 0) ::umask(wanted.umask);
+    if (wanted.changes_identity) require(step::identity, confine::become(todo.who));
+    if (!wanted.directory.empty()) require(step::directory, ::chdir(wanted.directory.c_str()));
+    const sigset_t none{};
+    ::sigprocmask(SIG_SETMASK, &none, nullptr);
+    require(step::exec, try_programs(todo));
+    ::_exit(127);
+}
+
+// On its own, so that the child cannot disturb a variable that the parent keeps in a register.
+[[gnu::noinline]] pid_t start_child(plan& todo) noexcept {
+    const pid_t pid = ::vfork();  // NOLINT(*.vfork, *-unsafe-functions)
+    if (pid == 0) run_child(todo);
+    return pid;
+}
+
+}  // namespace
+
+launched launch(const spawn& wanted, std::span<const sys::unique_fd> fds,
+                const std::optional<confine::landlock::ruleset>& rules, sys::fd_view server) {
+    if (fds.size() != wanted.targets.size()) return {.outcome = {wanted.id, step::descriptors, EMFILE}};
+    plan todo{.wanted = wanted,
+              .fds = fds,
+              .rules = rules,
+              .server = server,
+              .who = {wanted.uid, wanted.gid, wanted.groups},
+              .argv = pointers_to(wanted.argv),
+              .environment = pointers_to(wanted.environment),
+              .programs = candidate_programs(wanted),
+              .birth = wire::encode(report{born{wanted.id}})};
+    const pid_t pid = start_child(todo);
+    if (pid < 0) return {.outcome = {wanted.id, step::fork, errno}};
+    return {pid, {wanted.id, todo.failed, todo.error}};
+}
+
+}  // namespace sbx::keeper

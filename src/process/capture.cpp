@@ -1,0 +1,88 @@
+#include "sbx/process/capture.hpp"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+namespace sbx::process {
+namespace {
+
+constexpr std::size_t default_pipe_bytes = 64 << 10;
+constexpr std::size_t busy_pipe_bytes = 1 << 20;
+constexpr std::size_t read_bytes = 128 << 10;
+constexpr std::size_t backlog_bytes = 64 << 10;  // Beyond this: stop reading the pipes.
+
+}  // namespace
+
+capture::capture(output_format format, output_budget* budget)
+    : log_{budget}, streams_{{{.filter = {source::out, format}}, {.filter = {source::err, format}}}} {}
+
+void capture::watch(source from, sys::unique_fd pipe, std::function<void()> on_end) {
+    on_end_ = std::move(on_end);
+    stream& opened = streams_[std::to_underlying(from)];
+    opened.pipe = io::watched_fd{std::move(pipe)};
+    await_bytes(opened);
+}
+
+void capture::await_bytes(stream& from) {
+    if (!from.pipe) return;
+    from.paused = !finished_ && log_.backlog() >= backlog_bytes;
+    if (from.paused) return;
+    // The callback keeps the capture alive for as long as something holds the pipe's other end.
+    from.pipe.when_readable([self = shared_from_this(), &from] {
+        self->read_once(from);
+        self->await_bytes(from);
+    });
+}
+
+std::size_t capture::read_once(stream& from) {
+    static char buffer[read_bytes];  // One for all commands.
+    const ssize_t got = ::read(from.pipe.raw(), buffer, sizeof buffer);
+    if (got < 0 && errno == EAGAIN) return 0;
+    if (got <= 0) {  // A terminal ends with EIO.
+        from.pipe = {};
+        if (!has_open_pipes() && on_end_) on_end_();
+        return 0;
+    }
+    const auto size = static_cast<std::size_t>(got);
+    if (finished_) return size;
+    if (size >= default_pipe_bytes / 2 && !log_.keeps_output() && !std::exchange(from.enlarged, true)) {
+        ::fcntl(from.pipe.raw(), F_SETPIPE_SZ, busy_pipe_bytes);
+    }
+    from.filter.feed({buffer, size}, log_);
+    grew.notify();
+    return size;
+}
+
+void capture::take_the_rest() {
+    for (stream& from : streams_) {
+        if (!from.pipe) continue;
+        int held = 0;
+        ::ioctl(from.pipe.raw(), FIONREAD, &held);
+        // A terminal does not count all that it holds.
+        const std::size_t most = std::max<std::size_t>(held, read_bytes);
+        for (std::size_t taken = 0, got = 1; taken < most && got > 0; taken += got) got = read_once(from);
+    }
+}
+
+void capture::remark(std::string_view line) {
+    streams_[1].filter.feed(line, log_);
+}
+
+void capture::finish() {
+    for (stream& from : streams_) from.filter.finish(log_);
+    finished_ = true;
+    on_end_ = nullptr;
+    for (stream& from : streams_) await_bytes(from);
+    grew.notify();
+}
+
+void capture::move_lead(std::optional<std::uint64_t> cursor) {
+    log_.set_lead(cursor);
+    for (stream& from : streams_) {
+        if (from.paused) await_bytes(from);
+    }
+}
+
+}  // namespace sbx::process

@@ -1,0 +1,73 @@
+#include "sbx/process/input.hpp"
+
+#include "sbx/sys/failure.hpp"
+#include "sbx/text/strings.hpp"
+
+#include <sys/ioctl.h>
+#include <termios.h>
+#include <unistd.h>
+
+namespace sbx::process {
+namespace {
+
+void set_size(sys::fd_view master, terminal_size size) {
+    const winsize window{.ws_row = size.rows, .ws_col = size.cols};
+    sys::check(::ioctl(master.raw, TIOCSWINSZ, &window), "resize a terminal");
+}
+
+}  // namespace
+
+terminal_ends open_terminal(terminal_size size) {
+    sys::unique_fd master = sys::open(sys::working_directory, "/dev/ptmx", O_RDWR | O_NONBLOCK);
+    int number = 0;
+    sys::check(::ioctl(master.raw(), TIOCSPTLCK, &number), "unlock a terminal");
+    sys::check(::ioctl(master.raw(), TIOCGPTN, &number), "name a terminal");
+    set_size(master, size);
+    return {std::move(master), sys::open(sys::working_directory, text::cat("/dev/pts/", number), O_RDWR)};
+}
+
+void input::open(sys::unique_fd end, kind what) {
+    end_ = io::watched_fd{std::move(end)};
+    kind_ = what;
+}
+
+task<bool> input::write(std::string_view bytes) {
+    while (writing_ && is_open()) co_await turn_.wait();
+    if (!is_open()) co_return false;
+    writing_ = true;
+    while (!bytes.empty() && is_open()) {
+        const ssize_t written = ::write(end_.raw(), bytes.data(), bytes.size());
+        if (written > 0) {
+            mid_line_ = bytes[written - 1] != '\n' && bytes[written - 1] != '\r';
+            bytes.remove_prefix(written);
+        } else if (errno == EAGAIN) {
+            co_await end_.writable();
+        } else {
+            close();
+        }
+    }
+    writing_ = false;
+    turn_.notify();
+    co_return bytes.empty();
+}
+
+task<> input::send_end_of_file() {
+    co_await write({});  // After all that came before.
+    if (!is_terminal()) co_return close();
+    termios settings{};
+    const bool reads_lines = ::tcgetattr(end_.raw(), &settings) == 0 && (settings.c_lflag & ICANON) != 0;
+    // In the middle of a line, the first Ctrl-D only hands that line over.
+    co_await write(mid_line_ && reads_lines ? "\x04\x04" : "\x04");
+    mid_line_ = false;
+}
+
+void input::resize(terminal_size size) {
+    set_size(end_, size);
+}
+
+void input::close() {
+    end_ = {};
+    turn_.notify();
+}
+
+}  // namespace sbx::process

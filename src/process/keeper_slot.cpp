@@ -1,0 +1,88 @@
+#include "sbx/process/keeper_slot.hpp"
+
+#include "sbx/sys/failure.hpp"
+#include "sbx/sys/log.hpp"
+
+#include <csignal>
+
+namespace sbx::process {
+
+keeper_slot::keeper_slot(supervisor& parent, confine::policy wanted, std::optional<keeper::purge_uid> own_uid)
+    : parent_{parent}, policy_{std::move(wanted)}, own_uid_{own_uid} {}
+
+void keeper_slot::warm_up() {
+    if (closed_) sys::fail_invalid("sandbox has been deleted");
+    if (!link_ || link_->has_ended())
+        link_ = std::make_unique<keeper_link>(parent_, policy_, changed_, [this] { keeper_ended(); });
+}
+
+task<> keeper_slot::ensure_keeper() {
+    while (recovering_) co_await changed_.wait();
+    warm_up();
+}
+
+void keeper_slot::keeper_ended() {
+    if (!closed_ && link_->is_ready()) log::warn("keeper ", link_->pid(), " has died");
+    if (!link_->has_processes()) return;
+    left_orphans_ = !own_uid_;
+    if (closed_ || !own_uid_) return;
+    recovering_ = true;
+    io::spawn("keeper recovery", recover(shared_from_this()));
+}
+
+task<> keeper_slot::recover(std::shared_ptr<keeper_slot> self) {
+    // A new keeper has a new Landlock domain, and would never reach the old one's processes.
+    while (self->recovering_ && !self->closed_) {
+        try {
+            co_await self->parent_.purge(self->own_uid_.value());
+            break;
+        } catch (const std::exception& error) {
+            log::warn(error.what());
+        }
+        co_await io::sleep_for(100ms);
+    }
+    self->recovering_ = false;
+    self->changed_.notify();
+}
+
+task<> keeper_slot::verify() {
+    for (int attempt = 0; attempt < 3; ++attempt) {
+        co_await ensure_keeper();
+        co_await changed_.wait_for([this] { return link_->is_ready() || link_->has_ended(); },
+                                   io::after(10s));
+        if (link_->is_ready()) co_return;
+        if (link_->refusal()) std::rethrow_exception(link_->refusal());
+    }
+    sys::fail(sys::cause::exhausted, "cannot start a keeper");
+}
+
+task<> keeper_slot::spawn(std::shared_ptr<child> wanted, std::shared_ptr<outgoing> request) {
+    co_await ensure_keeper();
+    link_->spawn(wanted, request);
+}
+
+task<sys::unique_fd> keeper_slot::open_socket(int family) {
+    if (keeper_pid() == 0) co_return sys::unique_fd{};
+    const keeper_link::socket_answer answer = link_->ask_for_socket(family);
+    co_await changed_.wait_for([&] { return answer->has_value() || link_->has_ended(); }, io::after(5s));
+    co_return std::move(*answer).value_or(sys::unique_fd{});
+}
+
+task<> keeper_slot::close() {
+    closed_ = true;
+    if (link_ && !link_->has_ended()) {
+        link_->dismiss();
+        const auto is_empty = [this] { return link_->has_ended() || !link_->has_processes(); };
+        if (!co_await changed_.wait_for(is_empty, io::after(100ms))) {
+            // Either there is much to kill, or the sandbox has stalled its keeper.
+            if (own_uid_) co_await parent_.purge(*own_uid_);
+            if (!co_await changed_.wait_for(is_empty, io::after(400ms)) && keeper_pid() != 0)
+                ::kill(keeper_pid(), SIGKILL);
+            co_await changed_.wait_for(is_empty, io::after(5s));
+        }
+    }
+    if (own_uid_) co_await parent_.purge(*own_uid_);
+    if (left_orphans_) co_await parent_.kill_descendants(supervisor::scope::orphans_only);
+}
+
+}  // namespace sbx::process

@@ -1,0 +1,105 @@
+#include "sbx/process/supervisor.hpp"
+
+#include "sbx/io/workers.hpp"
+#include "sbx/keeper/children.hpp"
+#include "sbx/keeper/helper.hpp"
+#include "sbx/keeper/sysv.hpp"
+#include "sbx/keeper/wire.hpp"
+#include "sbx/sys/identity.hpp"
+#include "sbx/sys/log.hpp"
+#include "sbx/sys/procfs.hpp"
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+
+namespace sbx::process {
+
+supervisor::supervisor(confine::host_policy host, std::size_t output_budget_bytes)
+    : budget{output_budget_bytes}, host_{std::move(host)},
+      child_signals_{keeper::signal_descriptor({SIGCHLD})} {
+    keeper::adopt_orphans();
+    start_helper();
+    reap();
+}
+
+void supervisor::start_helper() {
+    keeper::socket_pair pair = keeper::make_socket_pair();
+    helper_pid_ = keeper::start_helper(pair.far_end);
+    helper_ = std::make_unique<channel>(
+        std::move(pair.server_end), [](keeper::packet&) {},
+        [] { log::warn("the helper has died; the next keeper starts another"); });
+    helper_->send(std::make_shared<outgoing>(keeper::wire::encode(host_)));
+}
+
+void supervisor::ask_helper(const keeper::helper_request& request, sys::unique_fd carried) {
+    if (!helper_->is_open()) start_helper();
+    auto message = std::make_shared<outgoing>(keeper::wire::encode(request));
+    message->fds.push_back(std::move(carried));
+    helper_->send(std::move(message));
+}
+
+sys::unique_fd supervisor::start_keeper(const confine::policy& wanted) {
+    keeper::socket_pair pair = keeper::make_socket_pair();
+    ask_helper(keeper::start_keeper{wanted}, std::move(pair.far_end));
+    return std::move(pair.server_end);
+}
+
+task<> supervisor::purge(keeper::purge_uid order) {
+    const io::deadline give_up = io::after(10s);
+    // A dying process can still make an object, so the last round is one that found no process.
+    for (io::clock::duration pause = 500us;; pause = std::min<io::clock::duration>(2 * pause, 100ms)) {
+        const bool had_processes = sys::has_processes(order.uid);
+        if (!had_processes && !keeper::sysv_objects_exist()) co_return;
+        sys::pipe_ends finished = sys::make_pipe();
+        ask_helper(order, std::move(finished.write));
+        io::watched_fd answer{std::move(finished.read)};
+        const bool answered = co_await answer.readable(give_up);
+        if (answered && !had_processes && helper_->is_open()) co_return;
+        if (io::clock::now() >= give_up)
+            sys::fail(sys::cause::exhausted, text::cat("the processes of uid ", order.uid, " do not end"));
+        co_await io::sleep_for(pause);
+    }
+}
+
+task<std::size_t> supervisor::signal_descendants(scope which, int number) {
+    std::set<pid_t> spared = keeper_pids;
+    spared.insert(helper_pid_);
+    const auto walk = [spared, helper = helper_pid_, which, number]() mutable {
+        std::size_t reached = 0;
+        for (const sys::process_stat& process : sys::descendants_of(::getpid())) {
+            // The helper's children are keepers, even those that have not reported yet.
+            if (process.parent == helper || (which == scope::orphans_only && spared.contains(process.parent)))
+                spared.insert(process.pid);
+            if (!process.dead && !spared.contains(process.pid) && ::kill(process.pid, number) == 0) ++reached;
+        }
+        return reached;
+    };
+    return io::offload(walk, io::lane::processes);
+}
+
+task<> supervisor::kill_descendants(scope which) {
+    const io::deadline give_up = io::after(500ms);
+    while (co_await signal_descendants(which, SIGKILL) > 0 && io::clock::now() < give_up)
+        co_await io::sleep_for(2ms);
+}
+
+void supervisor::reap() {
+    child_signals_.when_readable([this] { reap(); });
+    keeper::take_signal(child_signals_);
+    keeper::reap_children(keeper::on_stop::report_it, [this](pid_t pid, const keeper::exit_status& how) {
+        if (WIFSTOPPED(how.status)) {
+            if (pid == helper_pid_ || keeper_pids.contains(pid)) ::kill(pid, SIGCONT);
+            return;
+        }
+        if (pid == helper_pid_) helper_pid_ = 0;
+        const auto found = children.find(pid);
+        if (const auto orphan = found == children.end() ? nullptr : found->second.lock()) {
+            orphan->exit = how;
+            orphan->changed.notify();
+        }
+    });
+}
+
+}  // namespace sbx::process

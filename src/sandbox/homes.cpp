@@ -1,0 +1,92 @@
+#include "sbx/sandbox/homes.hpp"
+
+#include "sbx/sandbox/ports.hpp"
+#include "sbx/sandbox/scratch.hpp"
+#include "sbx/sys/directory.hpp"
+#include "sbx/sys/failure.hpp"
+#include "sbx/sys/identity.hpp"
+#include "sbx/text/strings.hpp"
+
+#include <sys/file.h>
+#include <unistd.h>
+
+namespace sbx::sandbox {
+namespace {
+
+constexpr mode_t pass_through_only = 0711;
+
+void require_safe_ancestry(const std::string& path) {
+    for (std::string at = path;; at = sys::parent_of(at)) {
+        const sys::file_status status =
+            sys::status_of(sys::open(sys::working_directory, at, O_PATH | O_DIRECTORY));
+        const auto refuse = [&](std::string_view why) {
+            sys::fail_invalid(text::cat("SBX_HOMES_DIR ", text::quoted(path), ": ", at, why));
+        };
+        if (at == path && (status.st_uid != 0 || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0))
+            refuse(" must belong to root, and be writable by nobody else");
+        if ((status.st_mode & S_IXOTH) == 0) refuse(" must let others pass through (chmod o+x)");
+        if (at == "/") return;
+    }
+}
+
+}  // namespace
+
+homes::homes(const std::string& path)
+    : path_{sys::make_directories(path, pass_through_only)},
+      lock_{sys::open(sys::working_directory, path_, O_RDONLY | O_DIRECTORY)} {
+    require_safe_ancestry(path_);
+    if (::flock(lock_.raw(), LOCK_EX | LOCK_NB) < 0)
+        sys::fail_invalid(text::cat("SBX_HOMES_DIR ", text::quoted(path_), " is in use by another server"));
+}
+
+std::vector<files::tree> homes::trees_of(const std::string& id, const settings& chosen) const {
+    const std::string home = sys::join_path(path_, id);
+    if (!chosen.private_view) return {{home, home}};
+    std::vector<files::tree> trees{{confine::private_home, home}};
+    for (const auto* paths : {&temporary_directories(), &chosen.writable}) {
+        for (const std::string& visible : *paths)
+            trees.push_back({visible, text::cat(home, ".view/", trees.size())});
+    }
+    return trees;
+}
+
+std::vector<std::string> homes::removal_order(const std::string& id) const {
+    return {sys::join_path(path_, id + ".view"), sys::join_path(path_, id)};
+}
+
+void homes::make(const std::vector<files::tree>& trees, uid_t owner) {
+    for (const files::tree& tree : trees) {
+        if (&tree == trees.data() + 1) sys::make_directories(sys::parent_of(tree.real), pass_through_only);
+        sys::check(::mkdir(tree.real.c_str(), S_IRWXU), "make the directory", tree.real);
+        sys::check(::chown(tree.real.c_str(), owner, owner), text::cat("give to uid ", owner), tree.real);
+    }
+}
+
+void homes::furnish(const files::tree& home, uid_t owner) {
+    const sys::acting_as sandbox_user{owner};
+    const auto make_new = [&](std::string_view name) {
+        const std::string path = sys::join_path(home.real, name);
+        if (::mkdir(path.c_str(), S_IRWXU) == 0) return true;
+        if (errno != EEXIST) sys::fail_with(errno, "make the directory", path);
+        return false;
+    };
+    make_new(".tmp");
+    if (make_new(sys::parent_of(proxy_directory))) make_new(proxy_directory);  // An old one may be a link.
+}
+
+std::map<std::string, uid_t> homes::leftovers(const uid_range& range) const {
+    std::map<std::string, uid_t> found;
+    for (const std::string& name : sys::names_in(path_)) {
+        const auto status = sys::status_at(lock_, name);
+        if (name.size() != 16 || name.find_first_not_of("0123456789abcdef") != name.npos || !status ||
+            !S_ISDIR(status->st_mode))
+            continue;
+        const bool never_handed_over =
+            status->st_uid == 0 && sys::names_in(sys::join_path(path_, name)).empty();
+        if (never_handed_over || (range.contains(status->st_uid) && status->st_uid != range.spare()))
+            found[name] = status->st_uid;
+    }
+    return found;
+}
+
+}  // namespace sbx::sandbox

@@ -1,0 +1,66 @@
+#include "sbx/sandbox/launch.hpp"
+
+#include "sbx/sys/directory.hpp"
+#include "sbx/text/strings.hpp"
+
+#include <unistd.h>
+
+namespace sbx::sandbox {
+namespace {
+
+constexpr std::size_t longest_argument = (128 << 10) - 1;  // The kernel's MAX_ARG_STRLEN.
+
+std::vector<std::string> merge_variables(const environment& base, environment overrides) {
+    std::vector<std::string> variables;
+    variables.reserve(base.size() + overrides.size());
+    for (const auto& [name, value] : base) {
+        if (!overrides.contains(name)) variables.push_back(text::cat(name, "=", value));
+    }
+    for (const auto& [name, value] : overrides) variables.push_back(text::cat(name, "=", value));
+    return variables;
+}
+
+void set_shell_line(process::launch_order& order, std::string line) {
+    if (line.size() > longest_argument) {
+        // The shell reads it from a file instead, which leaves stdin free.
+        order.extra_fds.emplace_back(3, sys::make_memory_file("exec 3<&-; " + line));
+        line = ". /proc/self/fd/3";
+    }
+    order.spawn.argv = {"/bin/sh", "-c", std::move(line)};
+}
+
+void set_identity(keeper::spawn& wanted, const sys::identity& who) {
+    wanted.changes_identity = true;
+    wanted.uid = who.uid;
+    wanted.gid = who.gid;
+    wanted.groups = who.groups;
+}
+
+}  // namespace
+
+process::launch_order plan_launch(exec_request& request, const profile& base, const session_state* session,
+                                  const std::optional<sys::account>& user) {
+    process::launch_order order{.spawn = {.limits = base.limits, .umask = base.umask}};
+    if (auto* line = std::get_if<shell_line>(&request.program)) {
+        set_shell_line(order, request.session ? with_exit_trap(line->text) : std::move(line->text));
+    } else {
+        order.spawn.argv = std::get<argument_list>(std::move(request.program));
+    }
+
+    const std::string& start =
+        session != nullptr && !session->directory.empty() ? session->directory : base.directory;
+    const std::string cwd = request.cwd.value_or("");
+    order.spawn.directory = cwd.starts_with('/') ? cwd : sys::join_path(start, cwd);
+
+    const environment& inherited = session != nullptr ? session->env : base.env;
+    environment overrides = std::move(request.env);
+    if (user) overrides.insert({{"HOME", user->home}, {"USER", user->name}, {"LOGNAME", user->name}});
+    if (request.options.terminal && !inherited.contains("TERM")) overrides.emplace("TERM", "xterm-256color");
+    order.spawn.environment = merge_variables(inherited, std::move(overrides));
+
+    if (base.uid) set_identity(order.spawn, {*base.uid, *base.uid, {}});
+    if (user && user->ids.uid != ::geteuid()) set_identity(order.spawn, user->ids);
+    return order;
+}
+
+}  // namespace sbx::sandbox

@@ -1,0 +1,75 @@
+#include "sbx/sandbox/member.hpp"
+
+#include "sbx/sandbox/ports.hpp"
+#include "sbx/sandbox/scratch.hpp"
+#include "sbx/text/strings.hpp"
+
+#include <sys/resource.h>
+
+namespace sbx::sandbox {
+namespace {
+
+constexpr std::uint64_t max_descriptors = 4096;
+constexpr std::uint64_t max_file_bytes = 8ULL << 30;
+
+std::string account_of(const member& who) {
+    return "sbx-" + who.id;
+}
+
+confine::policy policy_of(const member& who, const std::vector<files::tree>& trees) {
+    const settings& chosen = *who.chosen;
+    confine::policy policy{.uid = who.uid,
+                           .network = chosen.network,
+                           .may_listen = chosen.listen,
+                           .readable = chosen.read_paths,
+                           .private_view = chosen.private_view};
+    if (chosen.uses_host_tmp()) policy.writable = temporary_directories();
+    for (const files::tree& tree : trees) {
+        policy.writable.push_back(tree.visible);
+        if (chosen.private_view) policy.binds.push_back({tree.real, tree.visible});
+    }
+    if (chosen.private_view) {
+        policy.readable = {"/"};
+        policy.account = account_of(who);
+    }
+    return policy;
+}
+
+environment environment_of(const member& who, const std::string& home, const environment& passed) {
+    // Where a name is there already, `insert` keeps the earlier source.
+    environment env = who.chosen->env;
+    const auto passed_path = passed.find("PATH");
+    env.insert({{"PATH", text::cat(home, "/.local/bin:",
+                                   passed_path == passed.end() ? system_path : passed_path->second)},
+                {"HOME", home},
+                {"TMPDIR", home + "/.tmp"},
+                {"USER", account_of(who)},
+                {"LOGNAME", account_of(who)},
+                {"SBX_SANDBOX_ID", who.id},
+                {"SBX_PROXY_DIR", text::cat(home, "/", proxy_directory)}});
+    env.insert(passed.begin(), passed.end());
+    return env;
+}
+
+}  // namespace
+
+std::shared_ptr<sandbox> assemble(const member& who, std::vector<files::tree> trees,
+                                  process::supervisor& parent, uid_t spare_uid, const environment& passed) {
+    using confine::resource_limit;
+    const std::string home = trees.at(0).visible;
+    auto keeper = std::make_shared<process::keeper_slot>(parent, policy_of(who, trees),
+                                                         keeper::purge_uid{who.uid, spare_uid});
+    profile base{.env = environment_of(who, home, passed),
+                 .directory = home,
+                 .limits = {resource_limit::fixed(RLIMIT_NPROC, who.chosen->max_procs),
+                            resource_limit::fixed(RLIMIT_NOFILE, max_descriptors),
+                            resource_limit::fixed(RLIMIT_FSIZE, max_file_bytes),
+                            resource_limit::fixed(RLIMIT_CORE, 0)},
+                 .umask = who.chosen->uses_host_tmp() ? 0077 : 0022,
+                 .uid = who.uid};
+    return std::make_shared<sandbox>(
+        std::move(keeper), files::root{files::boundary::home, std::move(trees), who.uid, max_file_bytes},
+        std::move(base));
+}
+
+}  // namespace sbx::sandbox

@@ -1,0 +1,118 @@
+// How a pool's sandboxes come to be.
+#include "sbx/files/copy.hpp"
+#include "sbx/sandbox/pool.hpp"
+#include "sbx/sandbox/trial.hpp"
+#include "sbx/sys/failure.hpp"
+#include "sbx/sys/log.hpp"
+#include "sbx/sys/random.hpp"
+
+#include <algorithm>
+
+namespace sbx::sandbox {
+namespace {
+
+// One less than there are workers, so that other sandboxes' file requests are not kept waiting.
+constexpr std::size_t builds_at_once = 3;
+
+task<> fill(const files::tree& tree, const member& who, const member* source) {
+    files::copy_order order{.from = tree.visible, .to = tree.real, .new_owner = who.uid};
+    if (source != nullptr) {
+        const std::vector<files::tree>& theirs = source->box->root().trees;
+        const auto twin = tree.visible == who.home()
+                              ? theirs.begin()
+                              : std::ranges::find(theirs, tree.visible, &files::tree::visible);
+        if (twin != theirs.end()) order = {twin->real, tree.real, who.uid, source->uid};
+    }
+    if (!order.old_owner && !std::ranges::contains(who.chosen->writable, tree.visible)) co_return;
+    std::optional<files::tree_copy> copy;
+    // As the source's work, so that deleting the source ends the copy instead of cutting it short unseen.
+    co_await (order.old_owner ? source->box : who.box)->work_in_steps([&] {
+        if (!copy) copy.emplace(order);
+        return copy->step();
+    });
+}
+
+}  // namespace
+
+pool::pool(process::supervisor& parent, homes directory, pool_options options)
+    : parent_{parent}, homes_{std::move(directory)}, options_{std::move(options)}, uids_{options_.uids},
+      unavailable_{known_obstacles(parent.host())} {}
+
+task<> pool::open() {
+    co_await clear_leftovers();
+    co_await try_confinement(parent_, {});
+    if (const std::string reason = co_await try_private_view(parent_); !reason.empty())
+        unavailable_["private_view"] = unavailable_["writable"] = reason;
+    check_features(options_.defaults, unavailable_);
+    check_paths(options_.defaults, parent_.host(), homes_.path());
+}
+
+task<> pool::build_one(member& who, const member* source) {
+    std::vector<files::tree> trees = homes_.trees_of(who.id, *who.chosen);
+    co_await io::offload([&] {
+        who.uid = uids_.take().value_or(0);
+        if (who.uid == 0) return;
+        homes::make(trees, who.uid);
+        if (source == nullptr) homes::furnish(trees[0], who.uid);
+    });
+    if (who.uid == 0) co_return;
+    who.box = assemble(who, std::move(trees), parent_, options_.uids.spare(), options_.passed);
+    for (const files::tree& tree : who.box->root().trees) co_await fill(tree, who, source);
+    if (source != nullptr) co_await io::offload([&] { homes::furnish(who.box->root().trees[0], who.uid); });
+}
+
+task<pool::batch> pool::build(settings wanted, std::size_t count) {
+    const std::shared_ptr<member> source = wanted.from ? find(*wanted.from) : nullptr;
+    if (wanted.from && !source) sys::fail_invalid(deleted_message);
+    std::optional<sandbox::lease> source_in_use;
+    if (source) source_in_use.emplace(source->box, [] {});
+
+    const auto chosen = std::make_shared<const settings>(std::move(wanted));
+    batch made;
+    for (std::size_t i = std::min(count, options_.capacity - places_taken_); i > 0; --i) {
+        made.push_back(std::make_shared<member>(
+            member{.id = sys::random_hex(16), .token = sys::random_hex(64), .chosen = chosen}));
+    }
+    places_taken_ += made.size();
+    std::exception_ptr failure;
+    try {
+        co_await io::for_each_index(made.size(), builds_at_once,
+                                    [&](std::size_t i) { return build_one(*made[i], source.get()); });
+        release_places(std::erase_if(made, [](const auto& who) { return who->uid == 0; }));
+        // The start-up tried the plain policy. Anything more is tried now, once for the batch.
+        const bool is_plain = !chosen->private_view && !chosen->names_paths() &&
+                              chosen->network == confine::network_access::all;
+        if (!made.empty() && !is_plain) co_await made[0]->box->keeper().verify();
+        if (made.size() == 1) made[0]->box->keeper().warm_up();
+        if (closed_) sys::fail(sys::cause::exhausted, "the server is shutting down");
+    } catch (...) {
+        failure = std::current_exception();
+    }
+    if (!failure) co_return made;
+    try {
+        co_await tear_down_all(std::move(made), process::exit_reason::killed);
+    } catch (const std::exception& error) {
+        log::warn(error.what());
+    }
+    std::rethrow_exception(failure);
+}
+
+task<pool::batch> pool::create(settings wanted, std::size_t count) {
+    check_features(wanted, unavailable_);
+    if (wanted.names_paths())
+        co_await io::offload([&] { check_paths(wanted, parent_.host(), homes_.path()); });
+    batch made = co_await build(std::move(wanted), count);
+    for (const auto& who : made) {
+        members_[who->id] = who;
+        log::info("sandbox ", who->id, " created (uid ", who->uid, ")");
+        if (who->chosen->idle_timeout_secs > 0) io::spawn("idle watch", evict_when_idle(who));
+    }
+    co_return made;
+}
+
+std::shared_ptr<member> pool::find(std::string_view id) const {
+    const auto found = members_.find(id);
+    return found == members_.end() ? nullptr : found->second;
+}
+
+}  // namespace sbx::sandbox

@@ -1,0 +1,121 @@
+// How a pool's sandboxes end. A uid is reused only once nothing of its last sandbox is left.
+#include "sbx/sandbox/pool.hpp"
+#include "sbx/sandbox/scratch.hpp"
+#include "sbx/sys/failure.hpp"
+#include "sbx/sys/log.hpp"
+
+#include <ranges>
+
+namespace sbx::sandbox {
+namespace {
+
+constexpr std::size_t removals_at_once = 3;
+
+}  // namespace
+
+task<> pool::clear_leftovers() {
+    const std::map<std::string, uid_t> found = homes_.leftovers(options_.uids);
+    if (found.empty()) co_return;
+    std::set<uid_t> owners;
+    for (const auto& [id, uid] : found) {
+        if (uid == 0 || sys::has_account(uid)) continue;
+        co_await parent_.purge({uid, options_.uids.spare()});
+        owners.insert(uid);
+    }
+    co_await remove_temporary_files_of(owners);
+    for (const auto& [id, uid] : found) {
+        if (uid == 0 || owners.contains(uid)) co_await remove_trees(homes_.removal_order(id));
+    }
+    log::info("cleared ", owners.size(), " sandboxes that an earlier run left behind");
+}
+
+void pool::release_places(std::size_t count) {
+    places_taken_ -= count;
+    if (count == 0 || places_taken_ > 0) return;
+    empty_since_ = io::clock::now();
+    emptied_.notify();
+}
+
+task<> pool::clean_up(member& who, process::exit_reason why) {
+    if (who.uid == 0) co_return;
+    if (who.box) co_await who.box->close(why);
+    if (who.chosen->uses_host_tmp() || parent_.host().landlock_abi == 0)
+        co_await remove_temporary_files_of({who.uid});
+    co_await remove_trees(homes_.removal_order(who.id));
+    uids_.give_back(who.uid);
+}
+
+task<> pool::keep_cleaning(std::shared_ptr<member> who) {
+    for (io::clock::duration pause = 100ms; !closed_; pause = std::min<io::clock::duration>(2 * pause, 60s)) {
+        co_await io::sleep_for(pause);
+        try {
+            co_return co_await clean_up(*who, process::exit_reason::killed);
+        } catch (const std::exception& error) {
+            log::warn("sandbox ", who->id, " is not yet gone: ", error.what());
+        }
+    }
+}
+
+task<> pool::tear_down(std::shared_ptr<member> who, process::exit_reason why) {
+    try {
+        co_await clean_up(*who, why);
+    } catch (const std::exception& error) {
+        io::spawn("clean-up", keep_cleaning(who));
+        release_places(1);
+        sys::fail(
+            sys::cause::exhausted,
+            text::cat("sandbox ", who->id, " is closed, and its removal will be retried: ", error.what()));
+    }
+    release_places(1);
+}
+
+task<> pool::tear_down_all(batch doomed, process::exit_reason why) {
+    // One failure must not spare the rest.
+    std::exception_ptr failure;
+    const auto one =
+        [&](std::size_t i) -> task<> {  // NOLINT(*-capturing-lambda-coroutines): it outlives its calls.
+        try {
+            co_await tear_down(std::move(doomed[i]), why);
+        } catch (const sys::failure&) {
+            failure = std::current_exception();
+        }
+    };
+    co_await io::for_each_index(doomed.size(), removals_at_once, std::cref(one));
+    if (failure) std::rethrow_exception(failure);
+}
+
+task<> pool::remove(std::shared_ptr<member> who, process::exit_reason why) {
+    if (members_.erase(who->id) == 0) sys::fail_invalid(deleted_message);
+    co_await tear_down(who, why);
+    log::info("sandbox ", who->id, " deleted");
+}
+
+task<std::size_t> pool::remove_all(process::exit_reason why) {
+    batch doomed;
+    for (auto& [id, who] : std::exchange(members_, {})) doomed.push_back(std::move(who));
+    const std::size_t count = doomed.size();
+    co_await tear_down_all(std::move(doomed), why);
+    if (count > 0) log::info(count, " sandboxes deleted");
+    co_return count;
+}
+
+task<> pool::close() {
+    closed_ = true;
+    co_await remove_all(process::exit_reason::shutdown);
+    while (places_taken_ > 0) co_await emptied_.wait();
+}
+
+task<> pool::evict_when_idle(std::shared_ptr<member> who) {
+    const std::chrono::seconds timeout{who->chosen->idle_timeout_secs};
+    if (!co_await who->box->until_idle(timeout) || !find(who->id)) co_return;
+    log::info("sandbox ", who->id, " has been idle for ", timeout.count(), " s");
+    co_await remove(who, process::exit_reason::killed);
+}
+
+task<> pool::until_empty_for(io::clock::duration timeout) {
+    while (places_taken_ > 0 || io::clock::now() < empty_since_ + timeout) {
+        co_await emptied_.wait(places_taken_ > 0 ? io::never : empty_since_ + timeout);
+    }
+}
+
+}  // namespace sbx::sandbox

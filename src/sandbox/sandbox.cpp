@@ -1,0 +1,140 @@
+#include "sbx/sandbox/sandbox.hpp"
+
+#include "sbx/sandbox/launch.hpp"
+#include "sbx/sys/failure.hpp"
+#include "sbx/text/strings.hpp"
+
+namespace sbx::sandbox {
+
+sandbox::sandbox(std::shared_ptr<process::keeper_slot> keeper, files::root root, profile base)
+    : keeper_{std::move(keeper)}, root_{std::move(root)}, base_{std::move(base)} {}
+
+sandbox::lease::lease(std::shared_ptr<sandbox> box, std::function<void()> on_close) : box_{std::move(box)} {
+    box_->require_open();
+    position_ = box_->leases_.insert(box_->leases_.end(), std::move(on_close));
+}
+
+sandbox::lease::~lease() {
+    box_->leases_.erase(position_);
+    box_->last_request_ = io::clock::now();
+}
+
+void sandbox::require_open() const {
+    if (closed_) sys::fail_invalid(deleted_message);
+}
+
+std::optional<running> sandbox::attach(const process::label& name) {
+    if (name.id.empty()) return std::nullopt;
+    if (commands_.has_aged_out(name.id)) {
+        sys::fail(sys::cause::conflict, text::cat("id ", text::quoted(name.id),
+                                                  " has already run, and its result is no longer kept"));
+    }
+    const auto earlier = commands_.find(name.id);
+    if (!earlier) return std::nullopt;
+    if (earlier->name.fingerprint != name.fingerprint) {
+        sys::fail(sys::cause::conflict,
+                  text::cat("id ", text::quoted(name.id), " was already used with another body"));
+    }
+    return running{earlier, process::output_reader::follower(earlier->run, 0)};
+}
+
+running sandbox::start(exec_request request, const std::optional<sys::account>& user) {
+    require_open();
+    if (auto attached = attach(request.name)) return *std::move(attached);
+
+    const std::string session = request.session.value_or("");
+    const bool saves_session = request.session && std::holds_alternative<shell_line>(request.program);
+    process::launch_order order =
+        plan_launch(request, base_, request.session ? sessions_.find(session) : nullptr, user);
+    std::shared_ptr<sys::unique_fd> state;
+    if (saves_session) {
+        state = std::make_shared<sys::unique_fd>(sys::make_memory_file({}));
+        order.extra_fds.emplace_back(session_descriptor, sys::duplicate(*state));
+    }
+
+    const auto run = std::make_shared<process::command>(keeper_, std::move(request.options));
+    running started{request.listed ? commands_.add(std::move(request.name), run) : nullptr,
+                    process::output_reader::lead(run)};
+    const auto on_end = [self = shared_from_this(), entry = started.entry, session, state,
+                         chose_cwd = request.cwd.has_value()](const process::command& ended) {
+        const auto& record = ended.record();
+        if (entry) record ? self->commands_.note_finished(*entry) : self->commands_.forget(*entry);
+        if (state && record && record->reason == process::exit_reason::exited)
+            self->sessions_.update(session, *state);
+        if (ended.failed_on_directory() && !chose_cwd) self->sessions_.forget_directory(session);
+    };
+    run->start(std::move(order), on_end);
+    return started;
+}
+
+task<running> sandbox::run(exec_request request) {
+    std::optional<sys::account> user;
+    if (request.user) {
+        co_await work([&] { user = sys::find_account(*request.user); });
+        if (!user) sys::fail_invalid(text::cat("user ", text::quoted(*request.user), " does not exist"));
+    }
+    running started = start(std::move(request), user);
+    try {
+        co_await started.output.run().until_started();
+    } catch (const sys::failure&) {
+        require_open();
+        throw;
+    }
+    co_return started;
+}
+
+task<> sandbox::work(std::function<void()> job) {
+    require_open();
+    ++jobs_;
+    std::exception_ptr escaped;
+    try {
+        co_await io::offload(std::move(job));
+    } catch (...) {
+        escaped = std::current_exception();
+    }
+    if (--jobs_ == 0 && closed_) closing_.notify();
+    if (escaped) std::rethrow_exception(escaped);
+}
+
+task<> sandbox::work_in_steps(std::function<bool()> step) {
+    for (bool more = true; more;) co_await work([&] { more = step(); });
+}
+
+task<bool> sandbox::until_idle(io::clock::duration timeout) {
+    io::deadline last_orphan{};
+    while (!closed_) {
+        const io::deadline now = io::clock::now();
+        const bool busy = !leases_.empty() || keeper_->has_processes();
+        const io::deadline idle_at =
+            (busy ? now : std::max({last_request_, keeper_->empty_since(), last_orphan})) + timeout;
+        if (idle_at > now) {
+            co_await closing_.wait(idle_at);
+            continue;
+        }
+        if (!keeper_->has_left_orphans()) co_return true;
+        const io::deadline before_search = last_request_;
+        if (co_await keeper_->parent().signal_descendants(process::supervisor::scope::orphans_only, 0) > 0) {
+            last_orphan = now;
+        } else if (leases_.empty() && last_request_ == before_search) {
+            co_return true;
+        }
+    }
+    co_return false;
+}
+
+void sandbox::expect_end(process::exit_reason why) {
+    for (const auto& entry : commands_.all()) entry->run->expect_end(why);
+}
+
+task<> sandbox::close(process::exit_reason why) {
+    if (!std::exchange(closed_, true)) {
+        expect_end(why);
+        for (const auto& on_close : leases_) on_close();
+        closing_.notify();
+    }
+    co_await keeper_->close();
+    // Only a home is about to be removed. Elsewhere, a hung volume must not hold up the exit.
+    while (jobs_ > 0 && root_.owner) co_await closing_.wait();
+}
+
+}  // namespace sbx::sandbox

@@ -1,0 +1,59 @@
+#include "sbx/sandbox/scratch.hpp"
+
+#include "sbx/files/removal.hpp"
+#include "sbx/io/workers.hpp"
+#include "sbx/sys/directory.hpp"
+#include "sbx/sys/failure.hpp"
+
+#include <algorithm>
+
+namespace sbx::sandbox {
+namespace {
+
+// Small trees share one visit to a worker.
+task<> remove_each(const std::vector<std::string>& paths,
+                   std::function<files::removal(const std::string&)> begin) {
+    std::optional<files::removal> current;
+    auto next = paths.begin();
+    while (next != paths.end()) {
+        co_await io::offload([&] {
+            for (; next != paths.end(); ++next, current.reset()) {
+                if (!current) current = begin(*next);
+                if (current->step()) return;
+            }
+        });
+    }
+}
+
+}  // namespace
+
+const std::vector<std::string>& temporary_directories() {
+    static const std::vector<std::string> found = [] {
+        std::vector<std::string> paths;
+        for (const char* name : {"/tmp", "/var/tmp", "/dev/shm"}) {
+            const auto path = sys::canonical_path(name);
+            if (path && !std::ranges::contains(paths, *path)) paths.push_back(*path);
+        }
+        return paths;
+    }();
+    return found;
+}
+
+task<> remove_trees(std::vector<std::string> paths) {
+    co_await remove_each(paths, files::removal::of_scratch);
+}
+
+task<> remove_temporary_files_of(std::set<uid_t> owners) {
+    // Others are at work in these directories, and can move things under the search.
+    for (int attempts_left = 3;; --attempts_left) {
+        try {
+            co_return co_await remove_each(temporary_directories(), [&](const std::string& path) {
+                return files::removal::of_belongings(path, owners);
+            });
+        } catch (const sys::failure&) {
+            if (attempts_left == 0) throw;
+        }
+    }
+}
+
+}  // namespace sbx::sandbox

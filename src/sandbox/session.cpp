@@ -1,0 +1,48 @@
+#include "sbx/sandbox/session.hpp"
+
+#include "sbx/text/strings.hpp"
+
+#include <algorithm>
+
+namespace sbx::sandbox {
+namespace {
+
+constexpr std::size_t most_sessions = 1024;  // Beyond this: the one unused for longest is dropped.
+constexpr std::size_t most_state_bytes = 2 << 20;
+
+}  // namespace
+
+std::string with_exit_trap(std::string_view line) {
+    // `cat` is handed exactly the exported variables. All on one line, to keep the user's line numbers.
+    return text::cat(
+        "trap '{ set +eux; command -p cat /proc/self/environ && command printf \"\\0\" && command pwd; } "
+        "2>/dev/null >/proc/self/fd/",
+        session_descriptor, "' EXIT; ", line);
+}
+
+const session_state* sessions::find(std::string_view name) const {
+    const auto found = std::ranges::find(recent_, name, &named_state::first);
+    return found == recent_.end() ? nullptr : &found->second;
+}
+
+void sessions::update(const std::string& name, sys::fd_view written) {
+    const std::string dump = sys::read_at(written, 0, most_state_bytes, "a session");
+    const std::size_t divide = dump.rfind('\0');
+    if (divide == dump.npos || dump.size() == most_state_bytes || !dump.ends_with('\n')) return;
+    session_state state{.directory = dump.substr(divide + 1, dump.size() - divide - 2)};
+    for (std::string_view rest = std::string_view{dump}.substr(0, divide); !rest.empty();) {
+        std::string_view value = text::take_until(rest, '\0');
+        const std::string_view variable = text::take_until(value, '=');
+        if (!variable.empty() && variable != "_" && variable != "SHLVL") state.env.emplace(variable, value);
+    }
+    recent_.remove_if([&](const named_state& known) { return known.first == name; });
+    recent_.emplace_front(name, std::move(state));
+    if (recent_.size() > most_sessions) recent_.pop_back();
+}
+
+void sessions::forget_directory(std::string_view name) {
+    const auto found = std::ranges::find(recent_, name, &named_state::first);
+    if (found != recent_.end()) found->second.directory.clear();
+}
+
+}  // namespace sbx::sandbox

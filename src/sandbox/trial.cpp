@@ -1,0 +1,28 @@
+#include "sbx/sandbox/trial.hpp"
+
+#include "sbx/confine/privileges.hpp"
+#include "sbx/process/keeper_slot.hpp"
+#include "sbx/sys/failure.hpp"
+#include "sbx/text/strings.hpp"
+
+namespace sbx::sandbox {
+
+task<> try_confinement(process::supervisor& parent, confine::policy sample) {
+    const auto keeper = std::make_shared<process::keeper_slot>(parent, std::move(sample), std::nullopt);
+    co_await keeper->verify();
+    co_await keeper->close();
+}
+
+task<std::string> try_private_view(process::supervisor& parent) {
+    const auto missing =
+        confine::missing_capabilities({confine::capability::sys_admin, confine::capability::net_admin});
+    if (!missing.empty()) co_return text::cat("the server lacks ", text::join(missing, " and "));
+    try {
+        co_await try_confinement(parent, {.private_view = true});
+    } catch (const sys::failure& error) {
+        co_return error.what();
+    }
+    co_return "";
+}
+
+}  // namespace sbx::sandbox

@@ -1,0 +1,58 @@
+#include "sbx/sandbox/uids.hpp"
+
+#include "sbx/sys/directory.hpp"
+#include "sbx/sys/failure.hpp"
+#include "sbx/sys/identity.hpp"
+#include "sbx/text/strings.hpp"
+
+namespace sbx::sandbox {
+
+uid_allocator::uid_allocator(uid_range range) : range_{range}, next_{range.first} {
+    const std::string shown = text::cat("SBX_UID_RANGE ", range.first, "-", range.last);
+    const std::string path = sys::make_directories("/run", 0755) + "/sbx-server.lock";
+    lock_ = sys::open(sys::working_directory, path, O_RDWR | O_CREAT | O_NOFOLLOW, 0600);
+    // One byte of the file for each uid, so that ranges conflict exactly when they overlap.
+    struct flock bytes{};
+    bytes.l_type = F_WRLCK;
+    bytes.l_start = range.first;
+    bytes.l_len = off_t{range.last} - range.first + 1;
+    if (::fcntl(lock_.raw(), F_OFD_SETLK, &bytes) < 0) {
+        if (errno != EAGAIN && errno != EACCES) sys::fail_with(errno, "lock", path);
+        sys::fail_invalid(shown + " overlaps the uid range of another server that is running");
+    }
+    if (sys::has_account(range.spare()) || sys::has_processes(range.spare())) {
+        sys::fail_invalid(shown +
+                          " ends with a uid that an account or a process has; the last one must be free");
+    }
+}
+
+std::optional<uid_t> uid_allocator::next_unused() {
+    const std::scoped_lock lock{mutex_};
+    if (used_.size() >= range_.last - range_.first) return std::nullopt;
+    for (;;) {
+        const uid_t uid = std::exchange(next_, next_ + 1 == range_.spare() ? range_.first : next_ + 1);
+        if (used_.insert(uid).second) return uid;
+    }
+}
+
+std::optional<uid_t> uid_allocator::take() {
+    for (uid_t tried = range_.first; tried < range_.last; ++tried) {
+        const auto uid = next_unused();
+        if (!uid) break;
+        try {
+            if (!sys::has_processes(*uid) && !sys::has_account(*uid)) return uid;
+        } catch (...) {
+            give_back(*uid);
+            throw;
+        }
+        give_back(*uid);
+    }
+    return std::nullopt;
+}
+
+void uid_allocator::give_back(uid_t uid) {
+    const std::scoped_lock lock{mutex_};
+    used_.erase(uid);
+}
+
+}  // namespace sbx::sandbox

@@ -1,0 +1,86 @@
+#include "sbx/sys/splice.hpp"
+
+#include "sbx/sys/failure.hpp"
+
+#include <sys/sendfile.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+namespace sbx::sys {
+namespace {
+
+constexpr int pipe_bytes = 1 << 20;
+
+}  // namespace
+
+conduit::conduit() : ends_{make_pipe()} {
+    ::fcntl(ends_.write.raw(), F_SETPIPE_SZ, pipe_bytes);  // A smaller pipe only costs speed.
+}
+
+progress conduit::fill(fd_view socket, std::size_t limit) {
+    const ssize_t got = ::splice(socket.raw, nullptr, ends_.write.raw(), nullptr,
+                                 std::min<std::size_t>(limit, pipe_bytes), SPLICE_F_NONBLOCK);
+    if (got > 0) return {static_cast<std::size_t>(got), progress::state::more};
+    return {0, got < 0 && errno == EAGAIN ? progress::state::blocked : progress::state::source_ended};
+}
+
+std::string conduit::pour(fd_view to, off_t* position, std::size_t held) {
+    const ssize_t poured = ::splice(ends_.read.raw(), nullptr, to.raw, position, held, SPLICE_F_NONBLOCK);
+    std::string left(held - std::max<ssize_t>(poured, 0), '\0');
+    if (!left.empty()) check(::read(ends_.read.raw(), left.data(), left.size()), "empty a pipe");
+    return left;
+}
+
+progress conduit::socket_to_file(fd_view socket, fd_view file, std::uint64_t offset, std::size_t limit,
+                                 std::string_view name) {
+    std::size_t moved = 0;
+    while (moved < limit) {
+        const progress filled = fill(socket, limit - moved);
+        if (filled.bytes == 0) return {moved, filled.status};
+        auto position = static_cast<off_t>(offset + moved);
+        const std::string left = pour(file, &position, filled.bytes);
+        moved += filled.bytes;
+        // A plain write either finishes the job, on a file that cannot splice, or names the error.
+        write_at(file, left, offset + moved - left.size(), name);
+    }
+    return {moved, progress::state::more};
+}
+
+progress conduit::socket_to_socket(fd_view from, fd_view to, std::size_t limit, std::string& unsent) {
+    constexpr std::size_t most_unsent = 256 << 10;
+    const progress filled = fill(from, std::min(limit, most_unsent));
+    unsent = filled.bytes > 0 ? pour(to, nullptr, filled.bytes) : std::string{};
+    return filled;
+}
+
+progress file_to_socket(fd_view file, std::uint64_t offset, fd_view socket, std::size_t limit) {
+    auto position = static_cast<off_t>(offset);
+    std::size_t moved = 0;
+    while (moved < limit) {
+        const ssize_t sent = ::sendfile(socket.raw, file.raw, &position, limit - moved);
+        if (sent == 0) return {moved, progress::state::source_ended};
+        if (sent < 0 && errno == EAGAIN) return {moved, progress::state::blocked};
+        moved += check(sent, "send a file");
+    }
+    return {moved, progress::state::more};
+}
+
+std::uint64_t copy_range(fd_view from, fd_view to, std::uint64_t offset, std::uint64_t length,
+                         std::string_view name) {
+    std::uint64_t done = 0;
+    while (done < length) {
+        auto source = static_cast<off_t>(offset + done);
+        off_t target = source;
+        ssize_t copied = ::copy_file_range(from.raw, &source, to.raw, &target, length - done, 0);
+        if (copied < 0 && errno != ENOSPC) {  // Two file systems, or one without the call.
+            check(::lseek(to.raw, target, SEEK_SET), "write", name);
+            copied = ::sendfile(to.raw, from.raw, &source, length - done);
+        }
+        if (check(copied, "write", name) == 0) break;
+        done += copied;
+    }
+    return done;
+}
+
+}  // namespace sbx::sys

@@ -1,0 +1,74 @@
+#include "sbx/text/strings.hpp"
+
+#include "sbx/text/utf8.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+
+namespace sbx::text {
+
+void append_all(std::string& out, std::initializer_list<fragment> parts) {
+    for (const fragment& part : parts) out += part.view();
+}
+
+std::string quoted(std::string_view operand) {
+    constexpr std::size_t longest = 1024;
+    if (operand.size() <= longest) return cat("'", operand, "'");
+    return cat("'", whole_characters(operand.substr(0, longest)), "...'");
+}
+
+std::optional<double> parse_decimal(std::string_view text) {
+    if (text.empty() || text.find_first_not_of("0123456789.eE+-") != text.npos) return std::nullopt;
+    const std::string terminated{text};
+    char* stop = nullptr;
+    const double value = std::strtod(terminated.c_str(), &stop);
+    if (*stop != '\0' || !std::isfinite(value)) return std::nullopt;
+    return value;
+}
+
+std::optional<bool> parse_boolean(std::string_view text) noexcept {
+    if (text == "1" || equal_ignoring_case(text, "true")) return true;
+    if (text == "0" || equal_ignoring_case(text, "false")) return false;
+    return std::nullopt;
+}
+
+std::string to_digits(std::uint64_t value, int base) {
+    char digits[64];
+    return {digits, std::to_chars(digits, digits + sizeof digits, value, base).ptr};
+}
+
+bool equal_ignoring_case(std::string_view left, std::string_view right) noexcept {
+    const auto lower = [](char c) { return c >= 'A' && c <= 'Z' ? c + ('a' - 'A') : c; };
+    return std::ranges::equal(left, right, {}, lower, lower);
+}
+
+std::string_view trim(std::string_view text) noexcept {
+    constexpr std::string_view blanks = " \t\r\n";
+    const std::size_t first = text.find_first_not_of(blanks);
+    if (first == text.npos) return {};
+    return text.substr(first, text.find_last_not_of(blanks) - first + 1);
+}
+
+std::string_view take_until(std::string_view& rest, char separator) noexcept {
+    const std::string_view taken = rest.substr(0, rest.find(separator));
+    rest.remove_prefix(std::min(rest.size(), taken.size() + 1));
+    return taken;
+}
+
+std::vector<std::string> split_list(std::string_view list, char separator) {
+    std::vector<std::string> items;
+    while (!list.empty()) {
+        const std::string_view item = trim(take_until(list, separator));
+        if (!item.empty()) items.emplace_back(item);
+    }
+    return items;
+}
+
+std::string join(std::span<const std::string> items, std::string_view separator) {
+    std::string out;
+    for (const std::string& item : items) append(out, &item == items.data() ? "" : separator, item);
+    return out;
+}
+
+}  // namespace sbx::text
