@@ -1,12 +1,12 @@
 #!/bin/sh
 # Usage: enter.sh ROOT FIXTURES COMMAND...
-# Runs as PID 1 of new pid and mount namespaces. Makes ROOT the root, so that a server can use fixed paths
+# Runs as PID 1 of new namespaces. Makes ROOT the root, so that a server can use fixed paths
 # such as /sbx/homes and still write nowhere else, and then becomes COMMAND.
 set -eu
 cd "$1"
 mount --bind . .
 cd "$1"
-mkdir -p dev opt/bench proc run sys tmp var/tmp old
+mkdir -p dev home opt/bench proc run sys tmp var/tmp old
 chmod 1777 tmp var/tmp
 
 for name in bin etc lib lib32 lib64 libx32 sbin usr; do

@@ -1,6 +1,7 @@
 """A running server, and the count of its right and wrong answers."""
 
 import http.client
+import itertools
 import secrets
 import time
 from collections.abc import Callable, Sequence
@@ -18,6 +19,8 @@ START_SECONDS = 20
 ANSWER_SECONDS = 120
 TAIL_BYTES = 4 * KIB
 QUICK_DIVISOR = 8
+# A uid's limit on processes counts across namespaces, so the three sides of a row each get their own range.
+_uid_ranges = itertools.cycle(["50000-54999", "55000-59999", "60000-64999"])
 
 
 class Mode(Enum):
@@ -50,8 +53,10 @@ def settings(mode: Mode, token: str, port: int = PORT) -> dict[str, str]:
             "SANDBOX_PORT": str(port),
             "SANDBOX_BASE_WORKDIR": "/scratch",
         }
-    pool = {"SBX_HOST_MODE": "1", "SBX_CAPACITY": "4096"} if mode is Mode.POOL else {}
-    return {"SBX_TOKEN": token, "SBX_BIND": "127.0.0.1", "SBX_PORT": str(port), **pool}
+    common = {"SBX_TOKEN": token, "SBX_BIND": "127.0.0.1", "SBX_PORT": str(port)}
+    if mode is Mode.POOL:
+        return common | {"SBX_HOST_MODE": "1", "SBX_CAPACITY": "4096", "SBX_UID_RANGE": next(_uid_ranges)}
+    return common
 
 
 def _describe(request: Request, answer: Answer) -> str:

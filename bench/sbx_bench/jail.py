@@ -1,4 +1,4 @@
-"""One program in pid, mount and network namespaces of its own, with a scratch folder as its root."""
+"""One program in pid, mount, IPC and network namespaces of its own, with a scratch folder as its root."""
 
 import ctypes
 import fcntl
@@ -75,7 +75,7 @@ class Jail:
         shutil.copy(argv[0], program)
 
         self._network = _new_network()
-        unshare = ["setpriv", "--pdeathsig", "KILL", "unshare", "--pid", "--mount", "--kill-child"]
+        unshare = ["setpriv", "--pdeathsig", "KILL", "unshare", "--pid", "--mount", "--ipc", "--kill-child"]
         enter = ["sh", str(Path(__file__).with_name("enter.sh")), str(root), str(fixtures)]
         with self.network(), self.log.open("wb") as log:
             self._unshare = subprocess.Popen(
@@ -106,7 +106,7 @@ class Jail:
         """Runs another program in the same namespaces."""
         pids = f"--pid={self._own_proc}/ns/pid_for_children"
         target = f"--target={self._unshare.pid}"
-        return output_of(["nsenter", target, pids, "--mount", "--net", "--root", *argv])
+        return output_of(["nsenter", target, pids, "--mount", "--ipc", "--net", "--root", *argv])
 
     def memory_bytes(self, measure: str) -> int:
         """Sums `Rss` or `Pss` over the processes that run the jail's program: it and its helpers."""
