@@ -56,9 +56,11 @@ def test_byte_counts_are_of_raw_bytes(box):
 
 
 def test_cpu_time_counts_children_and_not_waiting(box):
-    busy = box.run("sh -c 'ulimit -t 1; while :; do :; done'; true").exit
+    # The child spins until the kernel has charged it 40 ticks of 10 ms.
+    spin = "until read -r stat < /proc/self/stat; set -- $stat; [ $((${14} + ${15})) -ge 40 ]; do :; done"
+    busy = box.run(f"({spin}); true").exit
     idle = box.run("sleep 0.5").exit
-    assert 900 <= busy["cpu_ms"] <= 2500
+    assert 400 <= busy["cpu_ms"] <= 800
     assert idle["cpu_ms"] < 250 and idle["duration_ms"] >= 450
 
 

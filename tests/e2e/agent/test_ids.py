@@ -85,6 +85,20 @@ def test_an_id_that_has_aged_out_never_runs_again(box):
     assert box.read("n") == b"x\n"
 
 
+def test_plain_commands_do_not_push_out_an_id(box):
+    box.run(COUNTED, id="old")
+    for _ in range(260):
+        box.run(["true"])
+    assert box.sh(COUNTED, id="old") == "before\n"
+    assert box.read("n") == b"x\n"
+
+
+def test_a_delete_frees_the_id(box):
+    box.run(COUNTED, id="step")
+    box.delete("/processes/step").ok()
+    assert box.sh("echo other", id="step") == "other\n"
+
+
 def test_a_command_that_could_not_start_leaves_its_id_free(box):
     box.exec("pwd", cwd="later", id="step").error(400)
     box.files("mkdir", "later").ok()

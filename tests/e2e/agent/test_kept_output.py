@@ -124,12 +124,12 @@ def test_older_output_becomes_a_gap(box):
 
 
 def test_the_starting_request_loses_nothing_however_slowly_it_reads(box):
-    with box.start("seq 3000000", id="job") as stream:
-        # 22 MB do not fit in the socket, so the command has to wait for this client.
+    with box.start("seq 2000000", id="job") as stream:
+        # 15 MB do not fit in the socket, so the command has to wait for this client.
         assert box.get("/processes/job", params={"wait": 1}).ok()["running"] is True
         result = stream.result()
     assert dropped(result.events) == 0
-    assert result.stdout.split("\n") == numbers(3_000_000).split("\n")
+    assert result.stdout.split("\n") == numbers(2_000_000).split("\n")
 
 
 def test_a_stalled_follower_holds_nobody_up(box):

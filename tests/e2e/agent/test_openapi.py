@@ -59,6 +59,38 @@ def test_every_documented_exec_field_is_accepted(start_server):
     assert start_server().box().post("/exec", json=request).ok()["exit_code"] == 0
 
 
+def test_the_answers_of_pool_management_fit(start_server):
+    server = start_server("pool")
+    box = server.box(idle_timeout_secs=600, read_paths=["/usr"])
+    for answer in (
+        server.client.get("/health"),
+        server.client.with_token(None).get("/health"),
+        server.client.get("/v1/sandboxes"),
+        server.client.get(f"{box.prefix}/token"),
+        box.get(""),
+        box.delete(""),
+        server.client.delete("/v1/sandboxes"),
+    ):
+        answer.ok()
+        check_answer(answer)
+
+
+def test_the_answers_of_grant_mode_fit(start_server):
+    client = start_server("grant", env={"SANDBOX_AUTH_ENABLED": "false", "SANDBOX_AUTH_SECRET": None}).client
+    for status, path, body in (
+        (200, "/v1/exec", {"argv": ["true"]}),
+        (200, "/v1/exec/stream", {"argv": ["true"]}),
+        (200, "/v1/file/write", {"path": "file", "content_b64": "aGk"}),
+        (200, "/v1/file/read", {"path": "file"}),
+        (200, "/v1/file/stat", {"path": "file"}),
+        (200, "/v1/file/list", {}),
+        (404, "/v1/cancel", {"trace_id": "unknown"}),
+    ):
+        answer = client.post(path, json=body)
+        assert answer.status == status, answer.body
+        check_answer(answer)
+
+
 def as_exec_answer(value, *, target="/v1/exec", media="application/x-ndjson"):
     headers = Message()
     headers["Content-Type"] = media

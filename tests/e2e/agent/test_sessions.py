@@ -47,6 +47,11 @@ def test_the_request_overrides_the_session(box, state):
     assert shown == f"{box.home}/other 2\n"
 
 
+def test_an_argv_command_reads_the_state_and_leaves_it(box, state):
+    assert box.sh(["sh", "-c", f"{SHOW}; cd /; export KEPT=2"], session="main") == state
+    assert box.sh(SHOW, session="main") == state
+
+
 def test_output_status_and_stdin_are_the_commands_own(box):
     result = box.run("cat; echo err >&2; export KEPT=2; exit 9", session="main", stdin="in")
     assert (result.stdout, result.stderr, result.exit_code) == ("in", "err\n", 9)
