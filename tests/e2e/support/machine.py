@@ -30,7 +30,7 @@ CLONE_FS, CLONE_NEWUSER, CLONE_NEWPID, CLONE_NEWNET = 0x200, 0x10000000, 0x20000
 SIOCSIFFLAGS, IFF_UP = 0x8914, 1
 
 _libc = ctypes.CDLL(None, use_errno=True)
-_uid_ranges = itertools.cycle(f"{first}-{first + 4999}" for first in range(20000, 60000, 5000))
+_small_ranges = itertools.cycle(range(20000, 60000, 5000))
 
 
 def _mapped_uids():
@@ -39,6 +39,15 @@ def _mapped_uids():
 
 # Root that can become other users, unlike the root of `become_namespace_root`.
 REAL_ROOT = os.geteuid() == 0 and _mapped_uids() > 1
+
+
+def _own_uid_range():
+    """The kernel counts a uid's processes across namespaces, so parallel runs must not share uids."""
+    if _mapped_uids() < 2**31:  # A container maps few uids: take turns within the default range.
+        first, size = next(_small_ranges), 5000
+    else:
+        first, size = 10_000_000 + os.getpid() % 40_000 * 45_000, 45_000
+    return f"{first}-{first + size - 1}"
 
 
 def _call(name, *args):
@@ -136,7 +145,7 @@ class Machine:
     def __init__(self):
         self._children = []
         self._init = None
-        self.uid_range = next(_uid_ranges) if CONTAINED else None
+        self.uid_range = _own_uid_range()
         if CONTAINED:
             assert any(map(os.path.exists, ("/run/.containerenv", "/.dockerenv"))), "not in a container"
             os.makedirs("/srv", exist_ok=True)
