@@ -83,7 +83,8 @@ def test_a_run_reaches_its_own_workspace_and_no_other(isolated):
 
     assert errors(isolated, *uses(f"{base}/workspace/mine"), workdir="workspace/mine") == [None] * 3
     with isolated.holding(f"touch f; echo up; {SLEEPER}"):
-        others = [f"{base}/workspace/theirs", f"{base}/{next(isolated.base.glob('.tmp*/f')).parent.name}"]
+        running = next(isolated.base.glob(".tmp*/**/f")).parent.relative_to(isolated.base)
+        others = [f"{base}/workspace/theirs", f"{base}/{running}"]
         attempts = [use for directory in others for use in uses(directory)]
         attempts += [f"os.{call}('{others[0]}/f', 'taken')" for call in ("link", "rename")]
         for workdir in ("workspace/mine", None):
@@ -98,7 +99,7 @@ def test_a_run_reaches_its_own_workspace_and_no_other(isolated):
 def test_a_run_reads_the_system_and_what_is_on_the_path_and_writes_neither(launch, machine):
     app = f"{machine.work}/app"
     setup = """mkdir -p app/.venv/bin app/.venv/lib; echo data > app/.venv/lib/data; touch app/config
-        printf '#!/bin/sh\\ncat "${0%/*}/../lib/data"' > app/.venv/bin/tool; chmod -R 777 app"""
+        printf '#!/bin/sh\\ncat "${0%%/*}/../lib/data"' > app/.venv/bin/tool; chmod -R 777 app"""
     backend = Backend(launch({"PATH": f"{app}/.venv/bin:/usr/bin:/bin"}, setup=setup))
     assert backend.call("exec", {"argv": ["tool"]})["stdout"] == "data\n"
     backend.sh("cat /etc/passwd; ls /usr/bin; head -c1 /dev/urandom > /dev/null; echo > /dev/stdout")
@@ -144,7 +145,10 @@ def assert_nothing_is_left_after_any_ending(backend):
             if ending != "timeout":
                 wait_until(lambda: len(backend.sleepers()) == 3, "the run's processes")
             if ending == "success":
-                wait_until(lambda: list(backend.base.glob(".tmp*/d")))[0].with_name("go").touch()
+                (marker,) = wait_until(
+                    lambda: [*backend.base.glob(".tmp*/d"), *backend.base.glob(".tmp*/*/d")]
+                )
+                marker.with_name("go").touch()
             if ending == "cancel":
                 backend.call("cancel", {"trace_id": ending})
             if "disconnect" not in ending:

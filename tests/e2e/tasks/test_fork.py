@@ -119,6 +119,8 @@ def test_a_tree_deeper_than_a_path_can_name(pool):
     descend = "import os\nfor _ in range(3000): os.makedirs('d', exist_ok=True); os.chdir('d')\n"
     source.sh(["python", "-c", descend + "open('f', 'w').write('bottom')"])
     assert fork(source)[0].sh(["python", "-c", descend + "print(open('f').read())"]) == "bottom\n"
+    pool.client.delete("/v1/sandboxes").ok()
+    assert_empty(pool)
 
 
 def test_a_busy_source_can_be_copied(pool):
