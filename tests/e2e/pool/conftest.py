@@ -24,7 +24,13 @@ def abi(request):
 
 
 @pytest.fixture
+def homes_in_memory(machine):
+    """For tests that remove thousands of directories, which some disks take milliseconds each to do."""
+    machine.homes = f"/dev/shm/{machine.backing.name}"
+
+
+@pytest.fixture
 def narrow_range(machine):
     """narrow_range(n) gives the first uid and the setting of a range with n uids for sandboxes."""
-    first = int((machine.uid_range or "30000-").partition("-")[0])
+    first = int(machine.uid_range.partition("-")[0])
     return lambda count: (first, {"SBX_UID_RANGE": f"{first}-{first + count}"})  # The last is reserved.

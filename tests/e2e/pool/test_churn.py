@@ -13,6 +13,8 @@ from support.server import is_sanitized
 
 from .probing import assert_empty, create, delete, homes, listed, processes_of, sandbox_processes
 
+pytestmark = pytest.mark.usefixtures("homes_in_memory")
+
 
 def as_sandbox(server, made, method, path, **options):
     """A sandbox's request over the host client's connection, which saves a descriptor on both sides."""

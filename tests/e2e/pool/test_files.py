@@ -80,6 +80,7 @@ def test_removing_a_tree_does_not_follow_its_links(server, box, machine):
     assert_empty(server)
 
 
+@pytest.mark.usefixtures("homes_in_memory")
 def test_a_tree_10000_deep_is_removed(start_server):
     server = start_server("pool", nofile=256)
     box = server.box()
@@ -97,6 +98,7 @@ def test_a_home_with_no_permissions_left_is_removed(server, box):
     assert_empty(server)
 
 
+@pytest.mark.usefixtures("homes_in_memory")
 def test_swapping_a_directory_for_a_link_never_leads_outside(box, machine):
     machine.sh("mkdir -p outside/tree; echo outside | tee outside/note > outside/tree/marker")
     box.sh(f"mkdir swapped; echo inside > swapped/note; ln -s {machine.work}/outside link")

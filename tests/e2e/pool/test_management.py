@@ -31,7 +31,7 @@ def test_create_with_no_settings_makes_one_sandbox(server, body):
     assert re.fullmatch("[0-9a-f]{64}", made["token"])
     identity = {name: made[name] for name in ("id", "token", "uid")}
     assert made == DEFAULT_SETTINGS | identity | {"home": f"{server.machine.homes}/{made['id']}"}
-    assert 20000 <= made["uid"] < 64999
+    assert made["uid"] in range(*map(int, server.machine.uid_range.split("-")))
 
 
 def test_the_home_and_its_directories_belong_to_the_sandbox(box):

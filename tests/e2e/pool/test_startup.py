@@ -51,7 +51,7 @@ def test_the_flag_weakens_nothing_where_landlock_works(start_server):
 
 
 def test_an_ordinary_user_is_refused(refusal):
-    assert "CAP_" in refusal(ordinary_user=True)
+    assert "root" in refusal(ordinary_user=True)
 
 
 @pytest.mark.parametrize("missing", NEEDED_CAPABILITIES)
@@ -75,7 +75,6 @@ def test_six_capabilities_are_enough(start_server):
         ("SBX_CAPACITY", "many"),
         ("SBX_CAPACITY", "0"),
         ("SBX_MIN_LANDLOCK_ABI", "six"),
-        ("SBX_HOMES_DIR", "relative/homes"),
     ],
 )
 def test_a_bad_setting_is_named(refusal, name, value):

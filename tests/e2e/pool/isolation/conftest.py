@@ -8,7 +8,7 @@ import contextlib
 from dataclasses import dataclass
 
 import pytest
-from support.machine import Machine, private_network
+from support.machine import CONTAINED, Machine, private_network
 from support.server import Server, require_namespaces, require_root
 
 OPTIONS = {
@@ -29,6 +29,13 @@ FURNITURE = """
     done
     cp /usr/bin/id /run/furniture/setuid-id; chmod 6755 /run/furniture/setuid-id
 """
+# A file of the test's own stands for a device that is open to all. Homes in memory are quicker to remove.
+if CONTAINED:
+    FURNITURE += "cp ../elsewhere/file /dev/kmsg"
+else:
+    FURNITURE += (
+        "mount --bind ../elsewhere/file /dev/kmsg; mkdir ../homes; mount -t tmpfs -o mode=711 none ../homes"
+    )
 
 
 @dataclass(frozen=True)

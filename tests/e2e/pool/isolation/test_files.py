@@ -95,11 +95,12 @@ def test_systemd_units_cannot_be_read(mine, option):
     assert unconfined(mine, read(public)) == "ok"
 
 
-def test_only_the_harmless_devices_open(mine):
+def test_only_the_harmless_devices_open(mine, option):
     devices = [f"open('/dev/{name}', 'r+b', 0)" for name in ("null", "zero", "full", "random", "urandom")]
-    listing = "os.listdir('/dev')"
-    assert attempt(mine, *devices, "os.openpty()", listing) == ["ok"] * 6 + ["EACCES"]
-    assert unconfined(mine, listing) == "ok"
+    another, listing = read("/dev/kmsg"), "os.listdir('/dev')"
+    assert attempt(mine, *devices, "os.openpty()") == ["ok"] * 6
+    assert attempt(mine, another, listing) == ["EACCES", option.choose("EACCES", private="ok")]
+    assert unconfined(mine, another, listing) == ["ok", "ok"]
 
 
 def test_a_copy_has_the_sources_files_and_env_but_nothing_behind_its_links(host, other, option):
