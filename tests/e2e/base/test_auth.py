@@ -127,6 +127,8 @@ def test_no_auth_refuses_what_a_web_page_would_send(open_server):
         assert status_with(open_server, {"Host": host}) == 403, host
     for origin in ("http://page.test", "null", open_server.url):
         assert status_with(open_server, {"Origin": origin}) == 403, origin
+    assert status_with(open_server, {"Sec-Fetch-Site": "cross-site"}) == 403
+    assert status_with(open_server, {"Sec-Fetch-Site": "none"}) == 200
 
 
 def test_no_auth_on_a_chosen_address_takes_any_host_but_no_origin(start_server):

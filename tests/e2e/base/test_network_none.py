@@ -50,24 +50,13 @@ def test_by_default_every_attempt_succeeds(start_server):
     assert set(attempts(start_server()).values()) == {0}
 
 
-@pytest.mark.parametrize("options", [{}, {"abi": 6}, {"caps": []}], ids=["plain", "abi 6", "no capabilities"])
-def test_only_unix_sockets_work(start_server, options):
-    env = {"SBX_NETWORK": "none", "SBX_MAX_LANDLOCK_ABI": options.get("abi")}
-    server = start_server(env=env, caps=options.get("caps"))
+@pytest.mark.parametrize(("abi", "caps"), [(None, None), (6, None), (0, None), (None, [])])
+def test_only_unix_sockets_work(start_server, abi, caps):
+    server = start_server(env={"SBX_NETWORK": "none", "SBX_MAX_LANDLOCK_ABI": abi}, caps=caps)
     assert server.client.get("/health").ok()["network"] == "none"
     results = attempts(server)
     assert results.pop("unix") == 0
     assert results == dict.fromkeys(results, errno.EACCES)
-
-
-def test_without_landlock_it_is_enforced_or_refused(machine, start_server):
-    env = {"SBX_NETWORK": "none", "SBX_MAX_LANDLOCK_ABI": 0}
-    try:
-        server = start_server(env=env)
-    except AssertionError as refusal:
-        assert "exited with 1" in str(refusal) and "SBX_NETWORK" in str(refusal)
-    else:
-        assert attempts(server)["tcp4"] == errno.EACCES
 
 
 def test_files_and_the_proxy_still_work(start_server):

@@ -45,6 +45,13 @@ def test_bind_and_port_choose_the_one_address(start_server, address, other):
         Client(port, host=other).get("/health")
 
 
+def test_a_pool_defaults_to_64_sandboxes_from_uid_20000(start_server):
+    server = start_server("pool", env={"SBX_UID_RANGE": None})
+    answer = server.client.post("/v1/sandboxes", json={"count": 65}).ok()
+    assert (len(answer["sandboxes"]), answer["rejected"]) == (64, 1)
+    assert all(20000 <= made["uid"] < 64999 for made in answer["sandboxes"])
+
+
 def test_a_port_in_use_is_refused_by_number(start_server):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
@@ -139,6 +146,11 @@ def test_a_missing_or_empty_token_file_is_refused(machine, start_server, setup):
     env = NO_TOKEN | {"SBX_TOKEN_FILE": f"{machine.work}/token"}
     line = refusal(start_server(env=env, setup=setup, flags=["--allow-no-auth"], fails=True))
     assert "SBX_TOKEN_FILE" in line or env["SBX_TOKEN_FILE"] in line
+
+
+def test_a_token_and_a_token_file_together_are_refused(start_server):
+    server = start_server(env={"SBX_TOKEN_FILE": "token"}, setup="echo other > token", fails=True)
+    assert "SBX_TOKEN and SBX_TOKEN_FILE" in refusal(server)
 
 
 def test_a_token_makes_grant_settings_ordinary_variables(start_server):
