@@ -5,6 +5,7 @@ project(sbx-server VERSION 0.1.0 LANGUAGES CXX
 option(SBX_BUILD_TESTS "Build the unit tests (needs GoogleTest)" OFF)
 option(SBX_BUILD_FUZZERS "Build the libFuzzer targets (needs Clang)" OFF)
 option(SBX_OPTIMIZE_SIZE "Compile cold code for size, link with LTO and strip (needs Clang)" OFF)
+option(SBX_UNITY_BUILD "Compile each layer as one unit, which makes a clean build much quicker" OFF)
 option(SBX_WARNINGS_AS_ERRORS "Fail the build on a warning" ON)
 set(SBX_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
 
@@ -25,6 +26,10 @@ sbx_add_layer(auth sbx_sandbox sbx::crypto)
 sbx_add_layer(http sbx_auth)
 sbx_add_layer(api sbx_http sbx::json)
 sbx_add_layer(app sbx_api)
+
+# These share file-local names with another file of their layer.
+set_source_files_properties(src/api/routes.cpp src/app/settings.cpp src/app/grant_settings.cpp
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 target_compile_definitions(sbx_api PRIVATE SBX_VERSION="${PROJECT_VERSION}")
 target_compile_definitions(sbx_app PRIVATE SBX_VERSION="${PROJECT_VERSION}")

@@ -10,6 +10,16 @@ if(SBX_BUILD_TESTS)
     add_test(NAME unit COMMAND sbx_unit_tests)
 endif()
 
+# The text layer has code for each processor, so a cross build tests it too, with GoogleTest built from source.
+if(SBX_GTEST_SOURCE_DIR)
+    set(gtest ${SBX_GTEST_SOURCE_DIR})
+    add_library(cross_gtest STATIC EXCLUDE_FROM_ALL ${gtest}/src/gtest-all.cc ${gtest}/src/gtest_main.cc)
+    target_include_directories(cross_gtest SYSTEM PUBLIC ${gtest}/include PRIVATE ${gtest})
+    target_compile_options(cross_gtest PRIVATE -w)
+    add_executable(sbx_text_tests EXCLUDE_FROM_ALL tests/unit/escaper_test.cpp)
+    target_link_libraries(sbx_text_tests PRIVATE cross_gtest sbx_text sbx::json)
+endif()
+
 if(SBX_BUILD_FUZZERS)
     add_custom_target(fuzzers)
     file(GLOB sources CONFIGURE_DEPENDS tests/fuzz/*.cpp)

@@ -80,7 +80,7 @@ configure() {
         install_aarch64_libraries ||
             die "the ARM64 build needs Debian's libssl-dev:arm64 and googletest unpacked in .toolchain/aarch64"
     fi
-    [[ -f build/$1/build.ninja ]] || cmake --preset "$1" --log-level=WARNING >&2
+    [[ build/$1/build.ninja -nt CMakePresets.json ]] || cmake --preset "$1" --log-level=WARNING >&2
 }
 
 # build PRESET [TARGET...]

@@ -62,4 +62,4 @@ def test_its_sha256_gives_the_same_token(machine):
 
 def test_its_vector_escaper_passes_the_property_tests():
     report = output_of(program("qemu-aarch64-static"), built("sbx_text_tests"))
-    assert re.search(r"\[ +OK \] \S*(Escape|JsonString)", report), report
+    assert re.search(r"\[ +OK \] Escaper\.AgreesOnRandomText", report), report
