@@ -3,6 +3,7 @@
 import socket
 
 import pytest
+from support.client import Client
 from support.server import free_port
 
 from .probing import attempt, create, leave_running, serve
@@ -89,3 +90,16 @@ def test_a_kernel_without_tcp_rules_refuses_the_socket_instead(start_server):
     server = start_server("pool", env=old_kernel)
     knock = f"connect(('127.0.0.1', {server.port}))"
     assert [attempt(server.box(network=policy), knock) for policy in ("none", "all")] == ["EACCES", "ok"]
+
+
+def test_a_port_taken_without_bind_can_still_answer(server):
+    box = server.box(network="none")
+    setup = "s = socket.socket(); s.listen(); os.mkdir(f'port-{s.getsockname()[1]}')"
+    leave_running(box, setup, "answer(s, 'inbound')")
+    assert Client(int(box.sh("ls").removeprefix("port-"))).get("/").body == b"inbound"
+
+
+def test_the_variable_is_a_pools_default(start_server):
+    server = start_server("pool", env={"SBX_NETWORK": "none"})
+    box = server.box()
+    assert (box.info["network"], attempt(box, f"connect(('127.0.0.1', {server.port}))")) == ("none", "EACCES")

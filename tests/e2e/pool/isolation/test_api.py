@@ -4,6 +4,7 @@ import os
 import socket
 
 import pytest
+from support.server import free_port
 
 from ..probing import listed, real_home, serve
 
@@ -109,9 +110,10 @@ def test_the_proxy_sends_nothing_to_a_listener_of_another_uid(host, mine):
 def test_the_proxy_reaches_only_the_sandboxs_own_tcp_port(host, mine, other, option):
     mine.get(f"/proxy/{host.port}/health").error(502)
     if option.choose(False, listen=True, private_offline=True):
-        serve(other, ("127.0.0.1", 8123), "sibling")
-        assert other.get("/proxy/8123/").body == b"sibling"
-        mine.get("/proxy/8123/").error(502)
+        port = free_port()
+        serve(other, ("127.0.0.1", port), "sibling")
+        assert other.get(f"/proxy/{port}/").body == b"sibling"
+        mine.get(f"/proxy/{port}/").error(502)
 
 
 def test_sandbox_routes_take_only_that_sandboxs_token(host, mine, other):

@@ -71,7 +71,7 @@ def test_command_lines_of_siblings_show_without_a_private_view(mine, other, opti
 
 
 def test_no_process_shows_a_token(host, mine, other):
-    dump = "cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline 2>/dev/null; true"
+    dump = "cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline 2>/dev/null || true"
     for text in (mine.sh(dump), host.machine.sh(dump)):
         assert "PATH=" in text
         assert not any(token in text for token in (host.token, mine.token, other.token))

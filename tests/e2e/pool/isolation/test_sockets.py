@@ -78,3 +78,11 @@ def test_udp_crosses_the_sandbox_without_an_own_loopback(host, mine, option):
 
 def test_listen_without_bind_gets_a_random_port(mine):
     assert attempt(mine, "s = socket.socket(); s.listen(); assert s.getsockname()[1]") == "ok"
+
+
+def test_the_hosts_open_socket_files_are_closed_only_from_abi_9(host, mine, abi):
+    path = f"/run/furniture/{mine.id}.sock"
+    with socket.create_server(str(host.path(path)), family=socket.AF_UNIX):
+        host.path(path).chmod(0o777)
+        assert attempt(mine, f"connect('{path}')") == ("EACCES" if abi >= RESOLVE_UNIX_ABI else "ok")
+        assert unconfined(mine, f"connect('{path}')") == "ok"
