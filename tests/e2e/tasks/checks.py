@@ -42,5 +42,5 @@ def assert_empty(pool):
     """No sandbox is left, in the list, on disk or among the processes."""
     assert pool.client.get("/v1/sandboxes").ok() == []
     assert [path for path in pool.path(pool.env["SBX_HOMES_DIR"]).iterdir() if path.is_dir()] == []
-    first, last = map(int, pool.env.get("SBX_UID_RANGE", "20000-64999").split("-"))
+    first, last = map(int, pool.env["SBX_UID_RANGE"].split("-"))
     assert [process for process in pool.processes() if first <= process.uid <= last] == []

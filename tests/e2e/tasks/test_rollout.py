@@ -59,12 +59,14 @@ def rollout(tmp_path):
 
 @pytest.fixture
 def start_hosts(start_pool, machine):
+    first = int(machine.uid_range.partition("-")[0])
+
     def start(*capacities):
         return [
             start_pool(
                 SBX_CAPACITY=capacity,
                 SBX_HOMES_DIR=f"{machine.homes}-{n}",
-                SBX_UID_RANGE=f"6{n}000-6{n}099",
+                SBX_UID_RANGE=f"{first + 100 * n}-{first + 100 * n + 99}",
                 SBX_PASS_ENV="HOST",
                 HOST=n,
             )

@@ -64,6 +64,7 @@ def test_forks_without_a_private_view(pool, machine):
 
 
 @pytest.mark.static_only
+@pytest.mark.needs_root("podman needs more uids than the suite's user namespace has")
 def test_in_a_default_rootless_container():
     tests = [
         "test_task.py::test_forks_without_a_private_view",
