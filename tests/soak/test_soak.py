@@ -72,8 +72,7 @@ def load(tenant, seconds, failed):
 
 
 def test_a_mixed_load_leaves_nothing_behind(start_server):
-    # The kernel counts a uid's processes across namespaces, so these are not the test suite's uids.
-    server = start_server("pool", env={"SBX_LOG": "warn", "SBX_UID_RANGE": "64000-64999"})
+    server = start_server("pool", env={"SBX_LOG": "warn"})
     tenants = [Tenant(server, f"{SEED}/{number}") for number in range(TENANTS)]
     done, failed = Counter(), threading.Event()
     # Each tenant keeps to one thread, and so to its connections.

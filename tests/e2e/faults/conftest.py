@@ -1,0 +1,11 @@
+import pytest
+
+pytest.register_assert_rewrite("faults.workload", "faults.sizes")
+
+from .workload import Workload  # noqa: E402
+
+
+@pytest.fixture
+def work(box):
+    with Workload(box) as prepared:
+        yield prepared

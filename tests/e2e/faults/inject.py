@@ -1,0 +1,101 @@
+"""Ways to put a running server, its helper or a keeper in trouble, each undone on leaving its block."""
+
+import contextlib
+import ctypes
+import itertools
+import os
+import resource
+import signal
+import subprocess
+
+from support import wait_until
+from support.machine import proc_status
+
+PTRACE_DETACH, PTRACE_SEIZE, PTRACE_INTERRUPT, WAIT_ALL = 17, 0x4206, 0x4207, 0x40000000
+
+
+def named(server, name):
+    return [process.pid for process in server.processes() if process.name == name and process.state != "Z"]
+
+
+def keeper_of(server, command):
+    """The pid of the keeper that started the command with exactly this command line."""
+
+    def parents():
+        return {p.parent for p in server.processes() if p.command == command} & {*named(server, "sbx-keeper")}
+
+    (keeper,) = wait_until(parents, f"{command} to start")
+    return keeper
+
+
+@contextlib.contextmanager
+def limited(pid, kind, value):
+    usual = resource.prlimit(pid, kind)
+    resource.prlimit(pid, kind, (value, usual[1]))
+    try:
+        yield
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            resource.prlimit(pid, kind, usual)
+
+
+def spare_descriptors(pid, spare):
+    used = set(map(int, os.listdir(f"/proc/{pid}/fd")))
+    free = (number for number in itertools.count() if number not in used)
+    return limited(pid, resource.RLIMIT_NOFILE, next(itertools.islice(free, spare, None)))
+
+
+def spare_memory(pid, spare):
+    return limited(pid, resource.RLIMIT_AS, 1024 * int(proc_status(pid)["VmSize"].split()[0]) + spare)
+
+
+@contextlib.contextmanager
+def no_new_processes(server):
+    """As at a container's pid limit. RLIMIT_NPROC would not do, because it does not bind root."""
+    pids = [server.pid, *named(server, "sbx-helper"), *named(server, "sbx-keeper")]
+    calls = "?fork,?vfork,clone,clone3"
+    argv = ["strace", "-qq", "-o/dev/null", f"-etrace={calls}", f"-einject={calls}:error=EAGAIN"]
+    with subprocess.Popen([*argv, *(f"-p{pid}" for pid in pids)]) as tracer:
+        try:
+            # Each is traced from the moment that it goes back to sleep.
+            for pid in pids:
+                wait_until(lambda pid=pid: proc_status(pid)["TracerPid"] != "0", "strace to attach")
+                wait_until(lambda pid=pid: proc_status(pid)["State"][0] == "S", "strace to resume it")
+            yield
+        finally:
+            tracer.terminate()
+
+
+@contextlib.contextmanager
+def frozen(pid):
+    """Stopped by a tracer, so that SIGCONT does not help."""
+    ptrace = ctypes.CDLL(None, use_errno=True).ptrace
+    assert ptrace(PTRACE_SEIZE, pid, None, None) == 0, os.strerror(ctypes.get_errno())
+    ptrace(PTRACE_INTERRUPT, pid, None, None)
+    os.waitpid(pid, WAIT_ALL)
+    try:
+        yield
+    finally:
+        if ptrace(PTRACE_DETACH, pid, None, None) != 0:
+            os.waitpid(pid, WAIT_ALL)  # It was killed, and its parent hears of that only after its tracer.
+
+
+def kill_and_wait(server, pids):
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+    wait_until(lambda: not {p.pid for p in server.processes() if p.state != "Z"} & {*pids}, "them to die")
+
+
+@contextlib.contextmanager
+def hung_volume(machine, path):
+    """A FUSE mount whose daemon never answers. Afterwards every call on it fails."""
+    options = "fd=3,rootmode=40000,user_id=0,group_id=0,allow_other"
+    script = f"exec 3<>/dev/fuse; mount -n -i -c -t fuse -o {options} hung {path}; echo mounted; exec cat"
+    daemon = machine.popen(["sh", "-ec", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    try:
+        assert daemon.stdout.readline() == b"mounted\n"
+        yield
+    finally:
+        daemon.communicate()
+        machine.sh(f"umount -n -i -c -l {path}")
