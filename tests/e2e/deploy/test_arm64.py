@@ -29,7 +29,8 @@ def built(name):
 @pytest.fixture
 def server(start_server, machine):
     # The server starts its helper by executing itself, so the kernel has to know the emulator.
-    rule = f":aarch64:M::{ELF_MAGIC}:{ELF_MASK}:{program('qemu-aarch64-static')}:"
+    # The flag P preserves argv[0], by which the helper knows its role.
+    rule = f":aarch64:M::{ELF_MAGIC}:{ELF_MASK}:{program('qemu-aarch64-static')}:P"
     if machine.run([*PRIVATE_TABLE, MOUNT_TABLE]).returncode != 0:
         pytest.skip("needs binfmt_misc in a user namespace (Linux 6.7)")
     script = f'{MOUNT_TABLE}; printf %s "$0" > /proc/sys/fs/binfmt_misc/register; exec "$1"'
