@@ -5,12 +5,12 @@
 #include <cstddef>
 #include <cstdlib>
 #include <new>
+#include <utility>
 
 namespace {
 
 constexpr std::size_t largest_pooled_bytes = 512 << 10;
-constexpr std::size_t kept_bytes_per_class = 32 << 10;
-constexpr std::size_t fewest_kept_blocks = 2;
+constexpr std::size_t most_kept_bytes = 768 << 10;  // By each thread. Beyond this: all are given back.
 constexpr std::size_t class_count = 64;
 constexpr std::size_t not_pooled = class_count;
 
@@ -19,13 +19,11 @@ struct alignas(std::max_align_t) header {
     header* next;
 };
 
-struct free_list {
-    header* first;
-    std::size_t length;
-};
+
 
 // A block may be freed by another thread than made it; it then joins that thread's list.
-thread_local free_list free_lists[class_count];
+thread_local header* free_lists[class_count];
+thread_local std::size_t kept_bytes;
 
 // Four classes for each power of two, from 16 bytes up.
 constexpr std::size_t class_of(std::size_t bytes) noexcept {
@@ -45,17 +43,24 @@ static_assert(bytes_of(class_of(64)) == 64 && bytes_of(class_of(65)) == 80 &&
 static_assert(class_of(largest_pooled_bytes) < class_count &&
               bytes_of(class_of(largest_pooled_bytes)) == largest_pooled_bytes);
 
+void give_back_all() noexcept {
+    for (header*& list : free_lists) {
+        while (list != nullptr) std::free(std::exchange(list, list->next));
+    }
+    kept_bytes = 0;
+}
+
 }  // namespace
 
 void* operator new(std::size_t bytes) {
     const std::size_t size_class = bytes <= largest_pooled_bytes ? class_of(bytes) : not_pooled;
     if (size_class != not_pooled) {
-        free_list& list = free_lists[size_class];
-        if (header* const block = list.first) {
-            list = {block->next, list.length - 1};
+        bytes = bytes_of(size_class);
+        if (header* const block = free_lists[size_class]) {
+            free_lists[size_class] = block->next;
+            kept_bytes -= bytes;
             return block + 1;
         }
-        bytes = bytes_of(size_class);
     }
     auto* const block =
         static_cast<header*>(bytes < PTRDIFF_MAX ? std::malloc(sizeof(header) + bytes) : nullptr);
@@ -68,12 +73,11 @@ void operator delete(void* memory) noexcept {
     if (memory == nullptr) return;
     header* const block = static_cast<header*>(memory) - 1;
     if (block->size_class == not_pooled) return std::free(block);
-    free_list& list = free_lists[block->size_class];
-    if (list.length >= fewest_kept_blocks &&
-        list.length * bytes_of(block->size_class) >= kept_bytes_per_class)
-        return std::free(block);
-    block->next = list.first;
-    list = {block, list.length + 1};
+    const std::size_t bytes = bytes_of(block->size_class);
+    // All at once, so that sizes which are no longer used cannot hold the room for good.
+    if (kept_bytes + bytes > most_kept_bytes) give_back_all();
+    block->next = std::exchange(free_lists[block->size_class], block);
+    kept_bytes += bytes;
 }
 
 void operator delete(void* memory, std::size_t /*bytes*/) noexcept {

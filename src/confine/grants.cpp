@@ -4,6 +4,8 @@
 #include "sbx/sys/failure.hpp"
 #include "sbx/text/strings.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 namespace sbx::confine {
@@ -69,21 +71,29 @@ void tree_grants::add(const std::string& path, landlock::rights allowed) {
     if (S_ISLNK(sys::status_of(file).st_mode)) return;  // Landlock judges a link by its target.
 
     const auto inside = [&](const std::string& secret) { return sys::is_within(secret, path); };
-    if (std::ranges::none_of(hidden_, inside)) {
-        rules_.emplace_back(std::move(file), allowed);
-        return;
-    }
+    if (std::ranges::none_of(hidden_, inside)) return remember(path, std::move(file), allowed);
     if (std::ranges::all_of(hidden_, [&](const std::string& secret) {
             return !inside(secret) || secret == unit_directory;
         })) {
-        rules_.emplace_back(std::move(file), landlock::read_dir);
+        remember(path, std::move(file), landlock::read_dir);
     }
     split_.push_back({path, change_time(path)});
     for (const std::string& name : sys::names_in(path)) add(sys::join_path(path, name), allowed);
 }
 
+void tree_grants::remember(const std::string& path, sys::unique_fd file, landlock::rights allowed) {
+    grant& added = grants_.emplace_back(path, allowed);
+    if (file.raw() < ::sysconf(_SC_OPEN_MAX) / 4) added.opened.emplace(std::move(file), allowed);
+}
+
 void tree_grants::copy_to(landlock::ruleset& rules) const {
-    for (const landlock::rule& rule : rules_) rules.add(rule);
+    for (const grant& one : grants_) {
+        if (one.opened) {
+            rules.add(*one.opened);
+        } else if (sys::unique_fd file = sys::try_open(sys::working_directory, one.path, O_PATH | O_NOFOLLOW)) {
+            rules.add({std::move(file), one.allowed});
+        }
+    }
 }
 
 bool tree_grants::is_stale() const {
@@ -128,9 +138,18 @@ std::optional<landlock::ruleset> rules_for(const host_policy& host, const policy
         {landlock::everything, network, landlock::scope_abstract_sockets | landlock::scope_signals},
         host.landlock_abi};
     system.copy_to(rules);
-    // A private view has a /proc of its own, and has covered the hidden paths with empty mounts.
-    tree_grants extra{wanted.private_view ? std::span<const std::string>{} : host.hidden};
-    if (wanted.private_view) extra.add("/proc", landlock::read);
+    tree_grants extra{host.hidden};
+    if (wanted.private_view) {
+        // The view has mounted its own of these, which the system's rules do not know.
+        for (const char* path : {"/proc", "/etc/passwd", "/etc/group"}) extra.add(path, landlock::read);
+    }
+    if (wanted.reads_image) {
+        rules.add({sys::open(sys::working_directory, "/", O_PATH), landlock::read_dir});
+        for (const std::string& name : sys::names_in("/")) {
+            const std::string path = "/" + name;
+            if (path != "/dev" && !std::ranges::contains(program_directories, path)) extra.add(path, landlock::read_and_run);
+        }
+    }
     for (const std::string& path : wanted.readable) extra.add(path, landlock::read_and_run);
     extra.copy_to(rules);
     for (const std::string& path : wanted.writable)

@@ -29,7 +29,7 @@ confine::policy policy_of(const member& who, const std::vector<files::tree>& tre
         if (chosen.private_view) policy.binds.push_back({tree.real, tree.visible});
     }
     if (chosen.private_view) {
-        policy.readable = {"/"};
+        policy.reads_image = true;
         policy.account = account_of(who);
     }
     return policy;

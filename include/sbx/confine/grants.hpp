@@ -36,8 +36,16 @@ private:
         timespec changed;
     };
 
+    struct grant {
+        std::string path;
+        landlock::rights allowed;
+        std::optional<landlock::rule> opened;  // Not kept if descriptors are scarce.
+    };
+
+    void remember(const std::string& path, sys::unique_fd file, landlock::rights allowed);
+
     std::span<const std::string> hidden_;
-    std::vector<landlock::rule> rules_;
+    std::vector<grant> grants_;
     std::vector<split_directory> split_;
 };
 

@@ -45,12 +45,13 @@ struct policy {
     std::vector<std::string> writable;  // As commands see them.
 
     bool private_view = false;
-    std::vector<bind_mount> binds;  // Parents come first.
+    bool reads_image = false;  // Every name can be listed, and every file read but devices and hidden ones.
+ std::vector<bind_mount> binds;  // Parents come first.
     std::string account;            // The name that the view's /etc/passwd gives to `uid`.
 
     bool has_own_loopback() const noexcept { return private_view && network == network_access::none; }
     void fields(auto& visit) {
-        visit(uid, network, may_listen, readable, writable, private_view, binds, account);
+        visit(uid, network, may_listen, readable, writable, private_view, reads_image, binds, account);
     }
 };
 
