@@ -44,7 +44,7 @@ def test_bad_parameters_are_named(box):
         ("write", "mode", ["999", "rwx", "77777"]),
         ("write", "offset", ["-1", "x"]),
         ("write", "truncate_to", ["-1", "x"]),
-        ("list", "limit", ["-1", "x"]),
+        ("list", "limit", ["-1", "0", "x"]),
         ("delete", "recursive", ["maybe"]),
     ]:
         for value in values:
@@ -147,8 +147,7 @@ def test_a_page_is_10000_entries_and_at_most_50000(box):
     assert (names(first), first["next"], first["truncated"]) == (expected[:10_000], "09999", True)
     rest = box.files("list", "d", limit=50_000, after="00000").ok()
     assert (names(rest), rest["next"], rest["truncated"]) == (expected[1:], None, False)
-    over = box.files("list", "d", limit=50_001)
-    assert over.status == 400 or len(over.ok()["entries"]) == 50_000
+    assert "50000" in box.files("list", "d", limit=50_001).error(400)
 
 
 def test_a_listing_is_never_stale(box):
