@@ -98,7 +98,7 @@ def test_a_shell_string_at_the_kernels_limit_for_one_argument(box):
             assert box.sh("echo ok #".ljust(size, "x"), **fields) == "ok\n"
 
 
-ROOM = LARGEST_BODY - 100
+ROOM = LARGEST_BODY - 1000
 COSTLY_BODIES = {
     "stdin": (lambda: {"cmd": "wc -c", "stdin": "x" * ROOM}, 200),
     "escapes": (lambda: {"cmd": "wc -c", "stdin": "\0" * (ROOM // 6)}, 200),

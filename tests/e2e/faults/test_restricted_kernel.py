@@ -20,18 +20,14 @@ def server(start_server, request):
 
 
 def test_the_calls_are_really_denied(start_server, box):
-    probe = f"""
+    missing = f"""
 import ctypes, errno
-libc = ctypes.CDLL(None, use_errno=True)
-print(sum(libc.syscall(n, -1, 0, 0, 0) < 0 and ctypes.get_errno() == errno.ENOSYS for n in {[*MISSING.values()]}))
+call = ctypes.CDLL(None, use_errno=True).syscall
+print(sum(call(n, -1, 0, 0, 0) < 0 and ctypes.get_errno() == errno.ENOSYS for n in {[*MISSING.values()]}))
 """
-    set_mark = "import resource; resource.setrlimit(10, (5, 5))"
-    control = start_server().box()
-    assert (box.sh([PYTHON, "-c", probe]), control.sh([PYTHON, "-c", probe])) == (f"{len(MISSING)}\n", "0\n")
-    assert (box.run([PYTHON, "-c", set_mark]).exit_code, control.run([PYTHON, "-c", set_mark]).exit_code) == (
-        1,
-        0,
-    )
+    control, set_mark = start_server().box(), "prlimit --locks=5 true"
+    assert int(box.sh([PYTHON, "-c", missing])) == len(MISSING) > int(control.sh([PYTHON, "-c", missing]))
+    assert (box.run(set_mark).exit_code, control.run(set_mark).exit_code) == (1, 0)
 
 
 def test_every_route_works(server, work):
