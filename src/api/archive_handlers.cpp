@@ -47,7 +47,7 @@ task<sandbox::running> run_tar(sandbox::sandbox& box, const files::path& directo
     try {
         co_return co_await box.run(std::move(request));
     } catch (const sys::failure& error) {
-        if (error.kind() != sys::cause::cannot_start) throw;
+        if (!std::string_view{error.what()}.ends_with("'tar': " + sys::describe_errno(ENOENT))) throw;
         sys::fail_invalid(text::cat("archives need a tar program in the image: ", error.what()));
     }
 }
@@ -105,8 +105,8 @@ task<> unpack_archive(call& current) {
         size += part.size();
         if (!compressed) end.feed(part);
         // tar leaves at the end marker, and padding may follow that.
-        if (!co_await run.standard_input().write(part) && co_await run.until_finished() &&
-            run.record().value().exit_code != 0)
+        if (!co_await feed_input(current.request, run.standard_input(), part) &&
+            co_await run.until_finished() && run.record().value().exit_code != 0)
             break;
     }
     run.standard_input().close();

@@ -45,6 +45,17 @@ kill_unless_delivered::~kill_unless_delivered() {
     if (run_) io::spawn("kill", kill_for_lost_client(std::move(run_)));
 }
 
+task<bool> feed_input(http::exchange& request, process::input& input, std::string_view part) {
+    bool gone = false;
+    const http::exchange::departure_watch watch{request, [&] {
+                                                    gone = true;
+                                                    input.wake();
+                                                }};
+    const bool taken = co_await input.write(part, [&] { return gone; });
+    if (!taken) request.require_client();
+    co_return taken;
+}
+
 task<bool> wait_for_client(http::exchange& request, double seconds,
                            std::function<task<bool>(io::deadline)> done) {
     const http::exchange::departure_watch watch{request, [] {}};

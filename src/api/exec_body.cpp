@@ -10,7 +10,7 @@ namespace sbx::api {
 namespace {
 
 constexpr std::uint64_t default_answer_bytes = 16 << 20;
-constexpr std::uint64_t largest_cap_bytes = 1 << 30;
+constexpr std::uint64_t largest_cap_bytes = 64 << 20;  // Half of it waits in memory until the command ends.
 constexpr std::size_t longest_name = 256;
 
 void parse_program(const json_fields& body, sandbox::exec_request& into) {
@@ -65,7 +65,11 @@ void parse_input_and_output(const json_fields& body, answer_form form, process::
 
     auto cap = body.count("max_output_bytes", 0, largest_cap_bytes);
     if (!cap && form == answer_form::one_json) cap = default_answer_bytes;
-    if (cap) into.format.cap = {.head = *cap - (*cap / 2), .tail = *cap / 2};
+    if (!cap) return;
+    // Of a background command, nobody could read a longer tail than is kept.
+    const std::uint64_t tail = std::min<std::uint64_t>(
+        *cap / 2, form == answer_form::background ? process::output_log::kept_bytes : *cap);
+    into.format.cap = {.head = *cap - tail, .tail = tail};
 }
 
 }  // namespace

@@ -61,6 +61,7 @@ task<> execute(call& current, placement where) {
     }
     const bool survives_client = body.request.options.keep_output;
     sandbox::running started = co_await current.box->run(std::move(body.request));
+    current.request.note_command_started();
     const process::entry& item = *started.entry;
     if (body.form == answer_form::background) {
         std::string out;

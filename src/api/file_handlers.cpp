@@ -142,7 +142,7 @@ task<> stat_file(call& current) {
     const files::path where = named_path(current);
     std::expected<sys::file_status, int> status;
     co_await current.box->work([&] { status = files::describe(where); });
-    if (!status) sys::fail_with(status.error() == ENOTDIR ? ENOENT : status.error(), "stat", where.shown());
+    if (!status) sys::fail_with(status.error(), "stat", where.shown());
     std::string out;
     write_file_entry(out, where.shown(), where.last_name(), "", *status);
     co_await current.request.respond(out);

@@ -90,7 +90,7 @@ std::string_view outcome_of(const grant_run& run) {
 }
 
 void write_result(std::string& out, const run_plan& plan, const grant_run& run, const collector* heard) {
-    const process::exit_record& record = run.command->record().value();
+    const process::exit_record record = run.command ? run.command->record().value() : process::exit_record{};
     const std::string_view outcome = outcome_of(run);
     const std::optional<int> exit_code = outcome == "completed" ? record.exit_code : std::nullopt;
     text::json_object result{out};
@@ -115,18 +115,19 @@ task<> perform(grant_call& current, run_plan& plan, grant_run& run, delivery how
     co_await current.host.workspace->prepare(run.place, plan.setup);
     if (plan.setup.script)
         std::get<sandbox::argument_list>(plan.request.program).push_back(run.place.script_path);
-    sandbox::running started = co_await run.place.box->run(std::move(plan.request));
-    run.command = started.entry->run;
-    if (run.cancelled) run.command->stop(process::exit_reason::killed);
-    if (how == delivery::buffered) {
-        collector heard;
-        co_await pump_events(current.request, started.output, heard, out);
-        co_return write_result(out, plan, run, &heard);
+    collector heard;
+    server_sent_events events;
+    if (how == delivery::streamed) current.request.begin_stream("text/event-stream");
+    if (!run.cancelled) {
+        sandbox::running started = co_await run.place.box->run(std::move(plan.request));
+        current.request.note_command_started();
+        run.command = started.entry->run;
+        if (run.cancelled) run.command->stop(process::exit_reason::killed);
+        if (how == delivery::streamed) co_await current.request.send({});
+        co_await pump_events(current.request, started.output,
+                             how == delivery::buffered ? static_cast<renderer&>(heard) : events, out);
     }
-    server_sent_events style;
-    current.request.begin_stream("text/event-stream");
-    co_await current.request.send({});
-    co_await pump_events(current.request, started.output, style, out);
+    if (how == delivery::buffered) co_return write_result(out, plan, run, &heard);
     out += "event: done\ndata: ";
     write_result(out, plan, run, nullptr);
     out += "\n\n";

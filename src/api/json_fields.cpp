@@ -186,7 +186,7 @@ task<json_fields> read_json(http::exchange& request, std::size_t limit) {
     constexpr std::size_t quick_bytes = 32 << 10;
     const std::string body = co_await request.read_body(limit);
     if (body.size() <= quick_bytes) co_return json_fields::parse(body);
-    co_return co_await io::offload([&] { return json_fields::parse(body); });
+    co_return co_await io::offload([&] { return json_fields::parse(body); }, io::lane::bulk);
 }
 
 io::clock::duration from_seconds(double seconds) noexcept {

@@ -100,7 +100,7 @@ task<> write_stdin(call& current) {
     std::uint64_t bytes = 0;
     for (std::string_view part = co_await current.request.read_some(); !part.empty();
          part = co_await current.request.read_some()) {
-        if (!co_await input.write(part)) {
+        if (!co_await feed_input(current.request, input, part)) {
             current.box->require_open();
             refuse_state(*item, "closed its stdin before it took the whole body");
         }

@@ -19,8 +19,6 @@ struct alignas(std::max_align_t) header {
     header* next;
 };
 
-
-
 // A block may be freed by another thread than made it; it then joins that thread's list.
 thread_local header* free_lists[class_count];
 thread_local std::size_t kept_bytes;

@@ -29,7 +29,7 @@ task<> until_idle(std::shared_ptr<sandbox::sandbox> box, io::clock::duration tim
 }
 
 // Landlock hides the usual places for secrets. Anywhere else, only the file's mode protects it.
-void require_unreadable(const std::string& token_file, const confine::host_policy& host,
+void protect_token_file(const std::string& token_file, confine::host_policy& host,
                         const sandbox::uid_range& uids) {
     const std::string path = sys::canonical_path(token_file).value_or(token_file);
     const bool is_hidden = std::ranges::any_of(
@@ -41,6 +41,7 @@ void require_unreadable(const std::string& token_file, const confine::host_polic
         sys::fail_invalid(text::cat("a sandbox could read SBX_TOKEN_FILE ", text::quoted(token_file),
                                     "; make it root's with mode 600, or put it under /run/secrets"));
     }
+    if (!is_hidden) host.hidden.push_back(path);  // A `writable` tree would be copied with root's rights.
 }
 
 void require_mapped(const sandbox::uid_range& uids) try {
@@ -100,7 +101,7 @@ task<> serve(const settings& common, const pool_settings& chosen) {
                                 .landlock_abi = common.landlock_abi,
                                 .hidden = confine::secret_places()};
     policy.hidden.push_back(homes.path());
-    if (chosen.access.token_file) require_unreadable(*chosen.access.token_file, policy, chosen.options.uids);
+    if (chosen.access.token_file) protect_token_file(*chosen.access.token_file, policy, chosen.options.uids);
 
     runtime shared{common, std::move(policy)};
     sandbox::pool pool{shared.parent(), std::move(homes), chosen.options};
@@ -136,6 +137,9 @@ task<> serve(const settings& common, const grant_settings& chosen) {
     api::grant_host host{
         .options = chosen.options, .on_loopback = shared.is_on_loopback(), .workspace = &workspace};
     api::grant_service api{host};
+    if (::geteuid() == 0)
+        log::warn("runs keep uid 0, and Landlock does not stop them changing the modes of root's files; run "
+                  "grant mode as an ordinary user");
     const auto announce_end = [&host] {
         for (auto& [id, run] : host.runs) {
             run.cancelled = true;

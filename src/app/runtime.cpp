@@ -49,7 +49,6 @@ task<> finish(task<> work) {
 void run_and_exit(task<> work) {
     io::spawn("main", finish(std::move(work)));
     io::run();
-    ::_exit(1);
 }
 
 runtime::runtime(const settings& chosen, confine::host_policy host)

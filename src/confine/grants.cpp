@@ -23,6 +23,11 @@ bool exists(const std::string& path) {
     return sys::status_at(sys::working_directory, path).has_value();
 }
 
+bool has_no_secret_names(const std::string& hidden) {
+    const auto status = sys::status_at(sys::working_directory, hidden);
+    return hidden == unit_directory || (status && S_ISREG(status->st_mode));
+}
+
 timespec change_time(const std::string& path) {
     return sys::status_at(sys::working_directory, path).value_or(sys::file_status{}).st_ctim;
 }
@@ -73,7 +78,7 @@ void tree_grants::add(const std::string& path, landlock::rights allowed) {
     const auto inside = [&](const std::string& secret) { return sys::is_within(secret, path); };
     if (std::ranges::none_of(hidden_, inside)) return remember(path, std::move(file), allowed);
     if (std::ranges::all_of(hidden_, [&](const std::string& secret) {
-            return !inside(secret) || secret == unit_directory;
+            return !inside(secret) || has_no_secret_names(secret);
         })) {
         remember(path, std::move(file), landlock::read_dir);
     }
@@ -90,7 +95,8 @@ void tree_grants::copy_to(landlock::ruleset& rules) const {
     for (const grant& one : grants_) {
         if (one.opened) {
             rules.add(*one.opened);
-        } else if (sys::unique_fd file = sys::try_open(sys::working_directory, one.path, O_PATH | O_NOFOLLOW)) {
+        } else if (sys::unique_fd file =
+                       sys::try_open(sys::working_directory, one.path, O_PATH | O_NOFOLLOW)) {
             rules.add({std::move(file), one.allowed});
         }
     }
@@ -147,7 +153,8 @@ std::optional<landlock::ruleset> rules_for(const host_policy& host, const policy
         rules.add({sys::open(sys::working_directory, "/", O_PATH), landlock::read_dir});
         for (const std::string& name : sys::names_in("/")) {
             const std::string path = "/" + name;
-            if (path != "/dev" && !std::ranges::contains(program_directories, path)) extra.add(path, landlock::read_and_run);
+            if (path != "/dev" && !std::ranges::contains(program_directories, path))
+                extra.add(path, landlock::read_and_run);
         }
     }
     for (const std::string& path : wanted.readable) extra.add(path, landlock::read_and_run);

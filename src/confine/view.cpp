@@ -66,6 +66,9 @@ void raise_loopback() {
     std::string_view{"lo"}.copy(request.ifr_name, IFNAMSIZ);
     request.ifr_flags = IFF_UP | IFF_RUNNING;
     sys::check(::ioctl(socket.raw(), SIOCSIFFLAGS, &request), "raise the loopback");
+    const std::string lowest_port =
+        "/proc/sys/net/ipv4/ip_unprivileged_port_start";  // Of this namespace alone.
+    sys::write_at(sys::open(sys::working_directory, lowest_port, O_WRONLY), "0", 0, lowest_port);
 }
 
 }  // namespace

@@ -119,9 +119,7 @@ void tree_copy::copy_node(const std::string& name, const sys::file_status& statu
     }
     auto link = sys::link_target(source_.here(), name);
     if (!link) return;
-    // The copy could not use a link into the original's home.
-    if (order_.old_owner && sys::is_within(*link, order_.from))
-        link->replace(0, order_.from.size(), order_.to);
+    if (sys::is_within(*link, order_.old_name)) link->replace(0, order_.old_name.size(), order_.new_name);
     sys::check(::symlinkat(link->c_str(), directory, name.c_str()), "copy", name);
     sys::check(::fchownat(directory, name.c_str(), order_.new_owner, order_.new_owner, AT_SYMLINK_NOFOLLOW),
                "copy", name);

@@ -65,9 +65,10 @@ unfinished_directories& unfinished() {
     return instance;
 }
 
-snapshot read_sorted(sys::fd_view directory, reach how_far) {
+snapshot read_sorted(sys::fd_view directory, reach how_far, std::string_view after) {
     const sys::file_status status = sys::status_of(directory);
-    if (snapshot kept = unfinished().take(status, how_far)) return kept;
+    // A first page is always read afresh: on some file systems a change time does not follow the entries.
+    if (snapshot kept = unfinished().take(status, how_far); kept && !after.empty()) return kept;
     const bool settled = std::chrono::system_clock::now().time_since_epoch() - change_time(status) >
                          std::chrono::milliseconds{20};
     sorted_directory made{sys::file_id::of(status), change_time(status), how_far, settled, {}};
@@ -115,9 +116,9 @@ private:
     };
 
     void begin_level() {
-        snapshot directory = read_sorted(cursor_.here(), how_far_);
-        const std::vector<std::string>& keys = directory->keys;
         const std::string_view rest = after_.starts_with(name_) ? after_.substr(name_.size()) : "";
+        snapshot directory = read_sorted(cursor_.here(), how_far_, rest);
+        const std::vector<std::string>& keys = directory->keys;
         std::size_t next = std::ranges::upper_bound(keys, rest, std::less<std::string_view>{}) - keys.begin();
         if (next > 0 && keys[next - 1].ends_with('/') && rest.starts_with(keys[next - 1]))
             --next;  // The last page ended in there.
@@ -132,7 +133,8 @@ private:
 
     bool offer(const std::string& name, const entry_visitor& visit) {
         const auto status = sys::status_at(cursor_.here(), name);
-        if (!status && errno != ENOENT) sys::fail_with(errno, "stat", name_);
+        if (!status && errno != ENOENT && (errno != EACCES || levels_.size() == 1))
+            sys::fail_with(errno, "stat", name_);
         return !status || visit(name_, with_readable_size(where_.under(), cursor_.here(), name, *status));
     }
 

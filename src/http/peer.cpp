@@ -19,7 +19,8 @@ bool peer::receive(std::size_t most) {
     static char buffer[body_read_bytes];  // One for all connections.
     const ssize_t got = ::recv(socket_.raw(), buffer, most, 0);
     if (got > 0) input_.append(buffer, got);
-    gone_ = gone_ || got == 0 || (got < 0 && errno != EAGAIN);
+    broken_ = broken_ || (got < 0 && errno != EAGAIN);
+    gone_ = gone_ || got == 0 || broken_;
     return got > 0;
 }
 
@@ -78,7 +79,7 @@ std::string_view peer::take_body() {
         body_done_ = parser_->has_last_chunk();
     } else if (head_.body == framing::until_close) {
         part_.swap(input_);
-        body_done_ = gone_;
+        body_done_ = gone_ && !broken_;
     } else {
         part_.swap(input_);
         if (part_.size() > body_left_) {

@@ -10,6 +10,10 @@ namespace {
 
 constexpr std::uint64_t slice_bytes = 8 << 20;  // One visit to a worker.
 
+io::lane lane_for(std::uint64_t bytes_left) {
+    return bytes_left <= (256 << 10) ? io::lane::brief : io::lane::bulk;
+}
+
 sys::conduit& shared_conduit() {
     static sys::conduit instance;
     return instance;
@@ -25,13 +29,15 @@ task<> peer::splice_body(sys::fd_view file, std::uint64_t offset, std::string_vi
     std::string_view buffered = take_body();
     while (!buffered.empty() || body_left_ > 0) {
         check_interruption();
-        const sys::progress moved = co_await io::offload([&] {
-            sys::write_at(file, buffered, offset, name);
-            offset += std::exchange(buffered, {}).size();
-            return body_left_ == 0 ? sys::progress{}
-                                   : sys::conduit{}.socket_to_file(socket_, file, offset,
-                                                                   std::min(body_left_, slice_bytes), name);
-        });
+        const sys::progress moved = co_await io::offload(
+            [&] {
+                sys::write_at(file, buffered, offset, name);
+                offset += std::exchange(buffered, {}).size();
+                return body_left_ == 0 ? sys::progress{}
+                                       : sys::conduit{}.socket_to_file(
+                                             socket_, file, offset, std::min(body_left_, slice_bytes), name);
+            },
+            lane_for(body_left_));
         offset += moved.bytes;
         body_left_ -= moved.bytes;
         if (moved.status == sys::progress::state::source_ended) fail_on_end();
@@ -44,7 +50,8 @@ task<bool> peer::write_file(sys::fd_view file, std::uint64_t offset, std::uint64
     while (length > 0) {
         check_interruption();
         const sys::progress moved = co_await io::offload(
-            [&] { return sys::file_to_socket(file, offset, socket_, std::min(length, slice_bytes)); });
+            [&] { return sys::file_to_socket(file, offset, socket_, std::min(length, slice_bytes)); },
+            lane_for(length));
         offset += moved.bytes;
         length -= moved.bytes;
         if (moved.status == sys::progress::state::source_ended) co_return false;

@@ -145,6 +145,9 @@ task<> server::answer(connection& link) {
 
 task<> server::refuse(exchange& request, sys::failure error) {
     if (error.kind() == sys::cause::disconnected) co_return;
+    if (request.has_started_command() && error.kind() == sys::cause::exhausted) {
+        error = {sys::cause::conflict, text::cat("the command was started, but ", error.what())};
+    }
     const refusal told = api_->describe(error);
     traffic_.by_status.count(text::cat(told.status));
     try {

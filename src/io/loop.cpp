@@ -2,19 +2,20 @@
 
 #include "sbx/sys/log.hpp"
 
-#include <boost/asio/as_tuple.hpp>
 #include <boost/asio/co_spawn.hpp>
-#include <boost/asio/deferred.hpp>
-#include <boost/asio/steady_timer.hpp>
+#include <boost/asio/executor_work_guard.hpp>
 
 namespace sbx::io {
 namespace {
 
 namespace asio = boost::asio;
-using timer = asio::basic_waitable_timer<clock, asio::wait_traits<clock>, asio::io_context::executor_type>;
 
 void start(task<> work, std::function<void(std::exception_ptr)> done) {
     asio::co_spawn(context(), std::move(work), std::move(done));
+}
+
+void logging_failures(void (*handlers)()) try { handlers(); } catch (const std::exception& error) {
+    log::warn("event loop: ", error.what());
 }
 
 task<> take_indexes(std::size_t& next, std::size_t count, const std::function<task<>(std::size_t)>& work) {
@@ -35,17 +36,12 @@ asio::io_context& context() {
 }
 
 void run() {
-    while (!context().stopped()) {
-        try {
-            context().run();
-        } catch (const std::exception& error) {
-            log::warn("event loop: ", error.what());
-        }
-    }
+    const auto keep_going = asio::make_work_guard(context());
+    for (;;) logging_failures([] { context().run(); });
 }
 
-void stop() {
-    context().stop();
+void run_one() {
+    logging_failures([] { context().run_one(); });
 }
 
 void spawn(const char* name, task<> work) {
@@ -61,34 +57,6 @@ void spawn(const char* name, task<> work) {
 task<> sleep_for(clock::duration delay) {
     event nothing;
     co_await nothing.wait(after(delay));
-}
-
-struct event::waiter {
-    timer alarm;
-    bool notified = false;
-};
-
-task<bool> event::wait(deadline until) {
-    waiter self{timer{context(), until}};
-    waiters_.push_back(&self);
-    co_await self.alarm.async_wait(asio::as_tuple(asio::deferred));
-    if (!self.notified) std::erase(waiters_, &self);
-    co_return self.notified;
-}
-
-task<bool> event::wait_for(std::function<bool()> condition, deadline until) {
-    while (!condition()) {
-        if (!co_await wait(until)) co_return condition();
-    }
-    co_return true;
-}
-
-void event::notify() {
-    for (waiter* sleeper : waiters_) {
-        sleeper->notified = true;
-        sleeper->alarm.cancel();
-    }
-    waiters_.clear();
 }
 
 task<> run_all(std::vector<task<>> tasks) {

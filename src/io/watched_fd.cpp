@@ -23,8 +23,8 @@ struct watched_fd::state : std::enable_shared_from_this<state> {
         if (std::exchange(side.armed, true)) return;
         file.async_wait(side.type, [self = shared_from_this(), &side](boost::system::error_code) {
             side.armed = false;
-            side.ready.notify();
             if (const auto callback = std::exchange(side.callback, nullptr)) callback();
+            side.ready.notify_and_resume();
         });
     }
 

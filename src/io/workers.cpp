@@ -1,5 +1,7 @@
 #include "sbx/io/workers.hpp"
 
+#include "sbx/io/stand_in.hpp"
+
 #include <boost/asio/deferred.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/thread_pool.hpp>
@@ -13,27 +15,45 @@ asio::thread_pool& threads_of(lane where) {
     // Never destroyed: joining would wait for a hung volume.
     static auto* const for_files = new asio::thread_pool{4};
     static auto* const for_processes = new asio::thread_pool{1};
-    return where == lane::files ? *for_files : *for_processes;
+    return where == lane::processes ? *for_processes : *for_files;
+}
+
+void run_in_pool(lane where, const auto& job, auto resume) {
+    threads_of(where).executor().execute([&job, resume = std::move(resume)]() mutable {
+        job();
+        asio::post(context(), [resume = std::move(resume)]() mutable { std::move(resume)(); });
+    });
+}
+
+stand_in& understudy() {
+    static auto* const instance = new stand_in;
+    return *instance;
 }
 
 }  // namespace
 
 void start_workers() {
-    threads_of(lane::files);
+    threads_of(lane::bulk);
+    understudy();
 }
 
 task<> run_on_worker(std::function<void()> job, lane where) {
     std::exception_ptr escaped;
+    const auto guarded = [&] {
+        try {
+            job();
+        } catch (...) {
+            escaped = std::current_exception();
+        }
+    };
     const auto hand_over = [&](auto resume) {
-        context().get_executor().on_work_started();
-        threads_of(where).executor().execute([&job, &escaped, resume = std::move(resume)]() mutable {
-            try {
-                job();
-            } catch (...) {
-                escaped = std::current_exception();
-            }
-            asio::post(context(), std::move(resume));
-            context().get_executor().on_work_finished();
+        if (where != lane::brief || understudy().is_standing_in())
+            return run_in_pool(where, guarded, std::move(resume));
+        // In a handler of its own, so that no caller is halfway through anything.
+        asio::post(context(), [&, resume = std::move(resume)]() mutable {
+            if (understudy().is_standing_in()) return run_in_pool(where, guarded, std::move(resume));
+            understudy().cover(guarded);
+            std::move(resume)();
         });
     };
     co_await asio::async_initiate<const asio::deferred_t&, void()>(hand_over, asio::deferred);
@@ -41,7 +61,7 @@ task<> run_on_worker(std::function<void()> job, lane where) {
 }
 
 void release_on_worker(std::shared_ptr<void> object) noexcept try {
-    threads_of(lane::files).executor().execute([object = std::move(object)] {});
+    threads_of(lane::bulk).executor().execute([object = std::move(object)] {});
 } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): it has been released here instead.
 }
 

@@ -107,7 +107,7 @@ private:
     }
 
     // One at a time, because two killers share the spare uid and would kill each other.
-    static void handle(const purge_uid& wanted, sys::fd_view /*closed_when_done*/) {
+    static void handle(const purge_uid& wanted, sys::fd_view answer) {
         const pid_t killer = ::fork();
         if (killer != 0) {
             if (killer > 0) ::waitpid(killer, nullptr, 0);
@@ -116,8 +116,9 @@ private:
         if (const auto fenced = confine::fence::of_uid(wanted.uid, wanted.spare)) {
             fenced->kill_everything_inside();
             remove_sysv_objects(wanted.uid);
+            ::_exit(::write(answer.raw, "!", 1) == 1 ? 0 : 1);
         }
-        ::_exit(0);
+        ::_exit(1);
     }
 
     confine::host_policy host_;

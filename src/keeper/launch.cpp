@@ -64,6 +64,16 @@ long wire_descriptors(const plan& todo) noexcept {
     return 0;
 }
 
+// The kernel checks the process limit as the uid changes, and refuses the exec only if the count was
+// already above it. So the limit is set first, and one lower.
+long change_identity(const plan& todo) noexcept {
+    for (const confine::resource_limit& limit : todo.wanted.limits) {
+        if (limit.resource == RLIMIT_NPROC && confine::apply({RLIMIT_NPROC, limit.soft - 1, limit.hard}) < 0)
+            return -1;
+    }
+    return confine::become(todo.who);
+}
+
 // As execvp does, prefers "permission denied" to "not found", but only for a file that is there.
 long try_programs(const plan& todo) noexcept {
     int error = ENOENT;
@@ -94,10 +104,9 @@ long try_programs(const plan& todo) noexcept {
     if (todo.rules) require(step::confinement, todo.rules->enter());
     require(step::descriptors, wire_descriptors(todo));
     if (wanted.on_terminal) require(step::session, ::ioctl(STDIN_FILENO, TIOCSCTTY, 0));
-    // Before the uid changes, or the process limit would not bind this very process.
-    for (const confine::resource_limit& limit : wanted.limits) require(step::limits, confine::apply(limit));
     if (wanted.umask >= 0) ::umask(wanted.umask);
-    if (wanted.changes_identity) require(step::identity, confine::become(todo.who));
+    if (wanted.changes_identity) require(step::identity, change_identity(todo));
+    for (const confine::resource_limit& limit : wanted.limits) require(step::limits, confine::apply(limit));
     if (!wanted.directory.empty()) require(step::directory, ::chdir(wanted.directory.c_str()));
     const sigset_t none{};
     ::sigprocmask(SIG_SETMASK, &none, nullptr);

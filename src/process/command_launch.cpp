@@ -81,7 +81,11 @@ std::shared_ptr<outgoing> command::connect(launch_order& order) {
 task<> command::await_start() {
     child& state = *child_;
     io::deadline give_up = io::never;
-    while (!state.start && !state.refusal && !state.keeper_lost) {
+    // Emulators let a parent run on after vfork, so there the birth can come second.
+    const auto is_settled = [&] {
+        return state.start && (state.host_pid != 0 || state.start->failed != keeper::step::none);
+    };
+    while (!is_settled() && !state.refusal && !state.keeper_lost) {
         if (co_await state.changed.wait(io::after(250ms))) continue;
         // A sandbox can stop the child between fork and exec, and with it the keeper.
         const io::deadline now = io::clock::now();

@@ -31,9 +31,9 @@ void input::open(sys::unique_fd end, kind what) {
     kind_ = what;
 }
 
-task<bool> input::write(std::string_view bytes) {
-    while (writing_ && is_open()) co_await turn_.wait();
-    if (!is_open()) co_return false;
+task<bool> input::write(std::string_view bytes, std::function<bool()> abandoned) {
+    while (writing_ && is_open() && !abandoned()) co_await turn_.wait();
+    if (writing_ || !is_open()) co_return false;
     writing_ = true;
     while (!bytes.empty() && is_open()) {
         const ssize_t written = ::write(end_.raw(), bytes.data(), bytes.size());
@@ -41,6 +41,7 @@ task<bool> input::write(std::string_view bytes) {
             mid_line_ = bytes[written - 1] != '\n' && bytes[written - 1] != '\r';
             bytes.remove_prefix(written);
         } else if (errno == EAGAIN) {
+            if (abandoned()) break;
             co_await end_.writable();
         } else {
             close();
@@ -49,6 +50,11 @@ task<bool> input::write(std::string_view bytes) {
     writing_ = false;
     turn_.notify();
     co_return bytes.empty();
+}
+
+void input::wake() {
+    turn_.notify();
+    if (end_) end_.wake_waiters();
 }
 
 task<> input::send_end_of_file() {

@@ -62,6 +62,7 @@ void keeper_link::handle(const keeper::born& news, keeper::packet& received) {
         state->host_pid = received.sender;
         state->visible_pid = news.pid;
         parent_.children[state->host_pid] = state;
+        if (state->start) state->changed.notify();
     } else if (received.sender > 0) {
         ::kill(-received.sender, SIGKILL);  // Its client was told long ago that it had not started.
     }

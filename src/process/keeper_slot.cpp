@@ -75,8 +75,9 @@ task<> keeper_slot::close() {
         const auto is_empty = [this] { return link_->has_ended() || !link_->has_processes(); };
         if (!co_await changed_.wait_for(is_empty, io::after(100ms))) {
             // Either there is much to kill, or the sandbox has stalled its keeper.
-            if (own_uid_) co_await parent_.purge(*own_uid_);
-            if (!co_await changed_.wait_for(is_empty, io::after(400ms)) && keeper_pid() != 0)
+            const io::deadline patience = io::after(300ms);
+            if (own_uid_) co_await parent_.purge_once(*own_uid_, patience);
+            if (!co_await changed_.wait_for(is_empty, patience) && keeper_pid() != 0)
                 ::kill(keeper_pid(), SIGKILL);
             co_await changed_.wait_for(is_empty, io::after(5s));
         }

@@ -1,5 +1,7 @@
 #include "sbx/process/output_log.hpp"
 
+#include "sbx/text/utf8.hpp"
+
 #include <algorithm>
 #include <limits>
 
@@ -11,25 +13,33 @@ constexpr std::size_t unlimited = std::numeric_limits<std::size_t>::max();
 }  // namespace
 
 void output_budget::enforce() {
-    if (used_ <= limit_) return;
+    if (used() <= limit_) return;
     // Somewhat more than needed, so that this walk is rare.
     const std::size_t target = limit_ - (limit_ / 8);
-    for (std::size_t level = output_log::kept_bytes; used_ > target && level > 0; level = level * 3 / 4) {
-        for (auto log = logs_.begin(); log != logs_.end() && used_ > target; ++log) (*log)->trim(level);
+    for (std::size_t level = output_log::kept_bytes; used() > target && level > 0; level = level * 3 / 4) {
+        for (auto log = logs_.begin(); log != logs_.end() && used() > target; ++log) (*log)->trim(level);
     }
 }
 
 output_log::~output_log() {
     if (budget_ == nullptr) return;
-    budget_->used_ -= cost_;
+    budget_->used_ -= billed_;
     budget_->logs_.erase(this);
 }
 
 void output_log::charge(const segment& part, int sign) noexcept {
-    const std::size_t cost = sign * (part.bytes.capacity() + (2 * sizeof part));
+    const std::size_t with_overhead = (part.bytes.capacity() * 9 / 8) + (2 * sizeof part);
     held_bytes_ += sign * part.bytes.size();
-    cost_ += cost;
-    if (budget_ != nullptr) budget_->used_ += cost;
+    cost_ += sign * with_overhead;
+}
+
+void output_log::bill() noexcept {
+    if (budget_ == nullptr) return;
+    // Beyond what it would keep anyway, a log holds only what its lead has yet to take. That cannot
+    // be trimmed, and must not push out other commands' output.
+    const std::size_t due =
+        backlog() == 0 ? cost_ : std::min(cost_ - std::min<std::size_t>(backlog(), held_bytes_), kept_bytes);
+    budget_->used_ += due - std::exchange(billed_, due);
 }
 
 void output_log::push(segment part) {
@@ -39,19 +49,32 @@ void output_log::push(segment part) {
 }
 
 void output_log::append(source from, std::string_view bytes) {
-    constexpr std::size_t joined_bytes = 4 << 10;  // Small writes share a segment.
-    if (bytes.empty()) return;
-    segment* const last = first_ < segments_.size() ? &segments_.back() : nullptr;
-    if (last != nullptr && last->from == from && last->bytes.size() + bytes.size() <= joined_bytes) {
-        charge(*last, -1);
-        last->bytes += bytes;
-        last->end = end_ += bytes.size();
-        charge(*last, +1);
-    } else {
-        push({from, end_ + bytes.size(), std::string{bytes}});
-    }
+    while (!bytes.empty()) bytes.remove_prefix(append_some(from, bytes));
     trim(unlimited);
     if (budget_ != nullptr) budget_->enforce();
+}
+
+std::size_t output_log::append_some(source from, std::string_view bytes) {
+    // Kept output lies in blocks of one size, or the heap would hold far more than the budget counts.
+    constexpr std::size_t block_bytes = (12 << 10) - 16;
+    const auto fitting = [&](std::size_t room) {
+        return bytes.size() <= room ? bytes : text::whole_characters(bytes.substr(0, room));
+    };
+    segment* const last = first_ < segments_.size() ? &segments_.back() : nullptr;
+    const bool joins = last != nullptr && last->from == from &&
+                       last->bytes.size() + (keeps_output() ? 4 : bytes.size()) <= block_bytes;
+    if (!joins) {
+        bytes = keeps_output() ? fitting(block_bytes) : bytes;
+        push({from, end_ + bytes.size(), std::string{bytes}});
+        return bytes.size();
+    }
+    bytes = fitting(block_bytes - last->bytes.size());
+    charge(*last, -1);
+    if (last->bytes.size() + bytes.size() > block_bytes / 4) last->bytes.reserve(block_bytes);
+    last->bytes += bytes;
+    last->end = end_ += bytes.size();
+    charge(*last, +1);
+    return bytes.size();
 }
 
 void output_log::append_gap(std::uint64_t size) {
@@ -82,6 +105,7 @@ void output_log::trim(std::size_t most_cost) {
         start_ = oldest.end;
         std::string{}.swap(oldest.bytes);
     }
+    bill();
     if (2 * first_ > segments_.size()) {
         segments_.erase(segments_.begin(),
                         segments_.begin() + static_cast<std::ptrdiff_t>(std::exchange(first_, 0)));

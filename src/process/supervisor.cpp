@@ -46,19 +46,25 @@ sys::unique_fd supervisor::start_keeper(const confine::policy& wanted) {
     return std::move(pair.server_end);
 }
 
+task<bool> supervisor::purge_once(keeper::purge_uid order, io::deadline until) {
+    sys::pipe_ends finished = sys::make_pipe();
+    sys::set_nonblocking(finished.read);
+    ask_helper(order, std::move(finished.write));
+    io::watched_fd answer{std::move(finished.read)};
+    char done = 0;
+    co_return co_await answer.readable(until) && ::read(answer.raw(), &done, 1) == 1;
+}
+
 task<> supervisor::purge(keeper::purge_uid order) {
     const io::deadline give_up = io::after(10s);
     // A dying process can still make an object, so the last round is one that found no process.
     for (io::clock::duration pause = 500us;; pause = std::min<io::clock::duration>(2 * pause, 100ms)) {
         const bool had_processes = sys::has_processes(order.uid);
         if (!had_processes && !keeper::sysv_objects_exist()) co_return;
-        sys::pipe_ends finished = sys::make_pipe();
-        ask_helper(order, std::move(finished.write));
-        io::watched_fd answer{std::move(finished.read)};
-        const bool answered = co_await answer.readable(give_up);
-        if (answered && !had_processes && helper_->is_open()) co_return;
+        if (co_await purge_once(order, give_up) && !had_processes) co_return;
         if (io::clock::now() >= give_up)
-            sys::fail(sys::cause::exhausted, text::cat("the processes of uid ", order.uid, " do not end"));
+            sys::fail(sys::cause::exhausted,
+                      text::cat("the processes or IPC objects of uid ", order.uid, " do not go"));
         co_await io::sleep_for(pause);
     }
 }

@@ -74,6 +74,17 @@ void homes::furnish(const files::tree& home, uid_t owner) {
     if (make_new(sys::parent_of(proxy_directory))) make_new(proxy_directory);  // An old one may be a link.
 }
 
+bool homes::remove_if_untouched(const std::string& id, uid_t owner) const {
+    const std::string home = sys::join_path(path_, id);
+    {
+        const sys::acting_as sandbox_user{owner};  // The sandbox may have made a link of any of these.
+        for (const std::string& name :
+             {std::string{proxy_directory}, sys::parent_of(proxy_directory), std::string{".tmp"}})
+            ::rmdir(sys::join_path(home, name).c_str());
+    }
+    return ::rmdir(home.c_str()) == 0 || errno == ENOENT;
+}
+
 std::map<std::string, uid_t> homes::leftovers(const uid_range& range) const {
     std::map<std::string, uid_t> found;
     for (const std::string& name : sys::names_in(path_)) {

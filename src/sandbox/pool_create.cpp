@@ -21,15 +21,19 @@ task<> fill(const files::tree& tree, const member& who, const member* source) {
         const auto twin = tree.visible == who.home()
                               ? theirs.begin()
                               : std::ranges::find(theirs, tree.visible, &files::tree::visible);
-        if (twin != theirs.end()) order = {twin->real, tree.real, who.uid, source->uid};
+        if (twin != theirs.end())
+            order = {twin->real, tree.real, who.uid, source->uid, source->home(), who.home()};
     }
     if (!order.old_owner && !std::ranges::contains(who.chosen->writable, tree.visible)) co_return;
     std::optional<files::tree_copy> copy;
     // As the source's work, so that deleting the source ends the copy instead of cutting it short unseen.
-    co_await (order.old_owner ? source->box : who.box)->work_in_steps([&] {
-        if (!copy) copy.emplace(order);
-        return copy->step();
-    });
+    co_await (order.old_owner ? source->box : who.box)
+        ->work_in_steps(
+            [&] {
+                if (!copy) copy.emplace(order);
+                return copy->step();
+            },
+            io::lane::bulk);
 }
 
 }  // namespace
@@ -43,8 +47,12 @@ task<> pool::open() {
     co_await try_confinement(parent_, {});
     if (const std::string reason = co_await try_private_view(parent_); !reason.empty())
         unavailable_["private_view"] = unavailable_["writable"] = reason;
-    check_features(options_.defaults, unavailable_);
-    check_paths(options_.defaults, parent_.host(), homes_.path());
+    try {
+        check_features(options_.defaults, unavailable_);
+        check_paths(options_.defaults, parent_.host(), homes_.path());
+    } catch (const sys::failure& error) {
+        sys::fail_invalid(text::cat("SBX_SANDBOX_DEFAULTS: ", error.what()));
+    }
 }
 
 task<> pool::build_one(member& who, const member* source) {

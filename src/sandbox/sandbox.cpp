@@ -83,12 +83,12 @@ task<running> sandbox::run(exec_request request) {
     co_return started;
 }
 
-task<> sandbox::work(std::function<void()> job) {
+task<> sandbox::work(std::function<void()> job, io::lane where) {
     require_open();
     ++jobs_;
     std::exception_ptr escaped;
     try {
-        co_await io::offload(std::move(job));
+        co_await io::offload(std::move(job), where);
     } catch (...) {
         escaped = std::current_exception();
     }
@@ -96,8 +96,9 @@ task<> sandbox::work(std::function<void()> job) {
     if (escaped) std::rethrow_exception(escaped);
 }
 
-task<> sandbox::work_in_steps(std::function<bool()> step) {
-    for (bool more = true; more;) co_await work([&] { more = step(); });
+task<> sandbox::work_in_steps(std::function<bool()> step, io::lane first) {
+    io::lane where = first;
+    for (bool more = true; more; where = io::lane::bulk) co_await work([&] { more = step(); }, where);
 }
 
 task<bool> sandbox::until_idle(io::clock::duration timeout) {

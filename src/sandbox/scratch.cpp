@@ -16,12 +16,15 @@ task<> remove_each(const std::vector<std::string>& paths,
     std::optional<files::removal> current;
     auto next = paths.begin();
     while (next != paths.end()) {
-        co_await io::offload([&] {
-            for (; next != paths.end(); ++next, current.reset()) {
-                if (!current) current = begin(*next);
-                if (current->step()) return;
-            }
-        });
+        const io::lane where = current ? io::lane::bulk : io::lane::brief;
+        co_await io::offload(
+            [&] {
+                for (; next != paths.end(); ++next, current.reset()) {
+                    if (!current) current = begin(*next);
+                    if (current->step()) return;
+                }
+            },
+            where);
     }
 }
 

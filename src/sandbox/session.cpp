@@ -7,7 +7,8 @@
 namespace sbx::sandbox {
 namespace {
 
-constexpr std::size_t most_sessions = 1024;  // Beyond this: the one unused for longest is dropped.
+constexpr std::size_t most_sessions = 1024;   // Beyond this: the one unused for longest is dropped.
+constexpr std::size_t most_bytes = 16 << 20;  // Of all sessions. Likewise.
 constexpr std::size_t most_state_bytes = 2 << 20;
 
 }  // namespace
@@ -29,7 +30,7 @@ void sessions::update(const std::string& name, sys::fd_view written) {
     const std::string dump = sys::read_at(written, 0, most_state_bytes, "a session");
     const std::size_t divide = dump.rfind('\0');
     if (divide == dump.npos || dump.size() == most_state_bytes || !dump.ends_with('\n')) return;
-    session_state state{.directory = dump.substr(divide + 1, dump.size() - divide - 2)};
+    session_state state{.directory = dump.substr(divide + 1, dump.size() - divide - 2), .bytes = dump.size()};
     for (std::string_view rest = std::string_view{dump}.substr(0, divide); !rest.empty();) {
         std::string_view value = text::take_until(rest, '\0');
         const std::string_view variable = text::take_until(value, '=');
@@ -37,7 +38,11 @@ void sessions::update(const std::string& name, sys::fd_view written) {
     }
     recent_.remove_if([&](const named_state& known) { return known.first == name; });
     recent_.emplace_front(name, std::move(state));
-    if (recent_.size() > most_sessions) recent_.pop_back();
+    std::size_t count = 0;
+    std::size_t bytes = 0;
+    recent_.remove_if([&](const named_state& known) {
+        return ++count > most_sessions || (bytes += known.second.bytes) > most_bytes;
+    });
 }
 
 void sessions::forget_directory(std::string_view name) {

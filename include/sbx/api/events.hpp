@@ -51,6 +51,10 @@ private:
     std::shared_ptr<process::command> run_;
 };
 
+// Gives part of a request's body to a command. Returns false if its stdin has closed. Throws if the client
+// leaves.
+task<bool> feed_input(http::exchange& request, process::input& input, std::string_view part);
+
 // Polls `done`, which waits a moment itself, until it holds or the time is up. Throws if the client leaves.
 task<bool> wait_for_client(http::exchange& request, double seconds,
                            std::function<task<bool>(io::deadline)> done);

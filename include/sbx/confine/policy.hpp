@@ -46,7 +46,7 @@ struct policy {
 
     bool private_view = false;
     bool reads_image = false;  // Every name can be listed, and every file read but devices and hidden ones.
- std::vector<bind_mount> binds;  // Parents come first.
+    std::vector<bind_mount> binds;  // Parents come first.
     std::string account;            // The name that the view's /etc/passwd gives to `uid`.
 
     bool has_own_loopback() const noexcept { return private_view && network == network_access::none; }

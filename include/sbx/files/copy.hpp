@@ -16,6 +16,10 @@ struct copy_order {
     std::string to;  // An empty directory that nobody else is using.
     uid_t new_owner = 0;
     std::optional<uid_t> old_owner;  // If set, what belongs to anyone else is left out.
+
+    // How commands name the two trees. Links into the old one are turned to the new one.
+    std::string old_name;
+    std::string new_name;
 };
 
 // Copies a tree as root, a slice at a time, with its modes, times, links and holes. Sockets and

@@ -58,7 +58,7 @@ public:
     void begin_stream(std::string_view type);
     task<> send(std::string_view data, peer::ending end = peer::ending::more);
 
-    // For as long as this lives, tells of a client that leaves. The body must have been read.
+    // For as long as this lives, tells of a client that leaves. Nothing else may read meanwhile.
     class departure_watch {
     public:
         departure_watch(exchange& watched, std::function<void()> on_gone);
@@ -73,6 +73,10 @@ public:
 
     // Ends whatever is being read, transferred or relayed, with this error.
     void interrupt(const sys::failure& why);
+
+    // Clients retry a 5xx, so from now on a failure is never one.
+    void note_command_started() noexcept { command_started_ = true; }
+    bool has_started_command() const noexcept { return command_started_; }
 
     int status() const noexcept { return status_; }
     bool can_still_refuse() const noexcept { return !head_sent_; }
@@ -93,6 +97,7 @@ private:
     std::string stream_type_;
     int status_ = 0;
     bool awaits_invitation_;
+    bool command_started_ = false;
     bool head_sent_ = false;
     bool complete_ = false;
 };

@@ -93,6 +93,7 @@ private:
     std::uint64_t body_left_ = 0;
     bool body_done_ = true;
     bool gone_ = false;
+    bool broken_ = false;  // It went with an error, not an orderly close.
     std::optional<sys::failure> interruption_;
 };
 

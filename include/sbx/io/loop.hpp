@@ -23,9 +23,9 @@ inline deadline after(clock::duration delay) {
 
 boost::asio::io_context& context();
 
-// Runs until `stop`. An exception that escapes a callback is logged, and the loop goes on.
-void run();
-void stop();
+// An exception that escapes a callback is logged, and the loop goes on.
+[[noreturn]] void run();
+void run_one();
 
 // Starts `work` on its own. An exception that escapes it is logged under `name`.
 void spawn(const char* name, task<> work);
@@ -48,8 +48,12 @@ public:
     // Waiters resume later, never inside this call.
     void notify();
 
+    // The same, but one of them resumes at once. Only for the very end of a handler.
+    void notify_and_resume();
+
 private:
     struct waiter;
+    class alarms;
     std::vector<waiter*> waiters_;
 };
 

@@ -13,7 +13,8 @@
 namespace sbx::io {
 
 enum class lane : std::uint8_t {
-    files,
+    brief,  // Usually over in microseconds, so it is tried on the loop's own thread. See `stand_in`.
+    bulk,
     processes,  // Reads /proc. Kept apart, so that a hung volume cannot delay a kill.
 };
 
@@ -31,7 +32,7 @@ task<Result> result_from_worker(std::function<Result()> job, lane where) {
 
 // Gives the job's result, or throws what it threw.
 template <class Job, class Result = std::invoke_result_t<Job>>
-task<Result> offload(Job job, lane where = lane::files) {
+task<Result> offload(Job job, lane where = lane::brief) {
     if constexpr (std::is_void_v<Result>) {
         return run_on_worker(std::move(job), where);
     } else {

@@ -22,7 +22,7 @@ struct start_keeper {
     void fields(auto& visit) { visit(policy); }
 };
 
-// Kills a uid's processes and removes its SysV objects. Carries a pipe, which is closed afterwards.
+// Kills a uid's processes and removes its SysV objects. Carries a pipe, which gets one byte on success.
 struct purge_uid {
     uid_t uid = 0;
     uid_t spare = 0;

@@ -28,8 +28,11 @@ public:
     bool is_terminal() const noexcept { return is_open() && kind_ == kind::terminal; }
 
     // Waits while the command is not reading. Writes take turns. Returns false if stdin closed
-    // first.
-    task<bool> write(std::string_view bytes);
+    // first, or if the writer would have to wait and `abandoned` says that it has gone.
+    task<bool> write(std::string_view bytes, std::function<bool()> abandoned = [] { return false; });
+
+    // Makes waiting writers ask `abandoned` again.
+    void wake();
 
     // On a terminal this is Ctrl-D, and more can be typed afterwards.
     task<> send_end_of_file();

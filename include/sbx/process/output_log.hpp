@@ -69,6 +69,8 @@ private:
     };
 
     void charge(const segment& part, int sign) noexcept;
+    void bill() noexcept;
+    std::size_t append_some(source from, std::string_view bytes);
     void push(segment part);
     void trim(std::size_t most_cost);
 
@@ -79,6 +81,7 @@ private:
     std::uint64_t end_ = 0;
     std::size_t held_bytes_ = 0;
     std::size_t cost_ = 0;
+    std::size_t billed_ = 0;
     std::optional<std::uint64_t> lead_;
 };
 

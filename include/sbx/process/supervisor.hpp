@@ -32,6 +32,9 @@ public:
     // Returns once the uid has no process and no SysV object. Throws if some process will not die.
     task<> purge(keeper::purge_uid order);
 
+    // One round of that. Returns whether the helper carried it out in time.
+    task<bool> purge_once(keeper::purge_uid order, io::deadline until);
+
     enum class scope : std::uint8_t { all_commands, orphans_only };
 
     // Signals every descendant but the helper and the keepers. Returns how many took it.

@@ -49,10 +49,10 @@ public:
     task<running> run(exec_request request);
 
     // Runs a job on a worker. Closing waits for jobs and refuses new ones, so none can outlive the files.
-    task<> work(std::function<void()> job);
+    task<> work(std::function<void()> job, io::lane where = io::lane::brief);
 
     // Repeats `step` on a worker until it returns false.
-    task<> work_in_steps(std::function<bool()> step);
+    task<> work_in_steps(std::function<bool()> step, io::lane first = io::lane::brief);
 
     // Returns false if the sandbox closed first.
     task<bool> until_idle(io::clock::duration timeout);

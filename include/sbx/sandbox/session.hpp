@@ -13,6 +13,7 @@ namespace sbx::sandbox {
 struct session_state {
     std::string directory;  // Empty: the default.
     environment env;
+    std::size_t bytes = 0;
 };
 
 // Where the exit trap writes. It is high, because scripts use the one-digit numbers themselves.
