@@ -230,4 +230,4 @@ def test_container_falls_back_with_a_warning(launch, machine, asked_by):
     result = backend.run(f"{NAMESPACES}; touch /tmp/x", claims)
     assert (result["isolation_mode"], result["stdout"]) == ("process", machine.sh(NAMESPACES))
     assert "Permission denied" in result["stderr"]
-    wait_until(lambda: re.search(r" warn\w* .*container", backend.server.log), "the warning")
+    wait_until(lambda: re.search(r" warn\w* .*container.*falls back", backend.server.log), "the warning")
