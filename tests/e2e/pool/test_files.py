@@ -8,11 +8,9 @@ from support import wait_until
 
 from .probing import PYTHON, assert_empty, delete, leave_running
 
-DEEP_TREE = [
-    PYTHON,
-    "-c",
-    "import os\nfor _ in range(10000): os.mkdir('d'); os.chdir('d')\nopen('leaf', 'w')",
-]
+# Grown from the top, because Landlock walks up the whole path for each operation at the bottom.
+NEST = "for _ in range(9999): os.mkdir('top'); os.rename('d', 'top/d'); os.rename('top', 'd')"
+DEEP_TREE = [PYTHON, "-c", f"import os\nos.mkdir('d'); open('d/leaf', 'w')\n{NEST}"]
 
 
 def owner_and_mode(path):
