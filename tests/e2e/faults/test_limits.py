@@ -55,7 +55,7 @@ def test_json_depth_and_number_of_values(box):
 
 EXEC_EDGES = {
     "session": ("s" * 256, "s" * 257),
-    "max_output_bytes": (1 << 30, (1 << 30) + 1),
+    "max_output_bytes": (64 * MIB, 64 * MIB + 1),
     "pty": ({"rows": 65535, "cols": 65535}, {"rows": 65536, "cols": 1}),
     "timeout": (0, -0.001),
     "grace": (0, -0.001),
