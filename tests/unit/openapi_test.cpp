@@ -1,0 +1,80 @@
+#include "sbx/api/grant_service.hpp"
+#include "sbx/api/openapi.hpp"
+#include "sbx/api/token_service.hpp"
+#include "sbx/text/strings.hpp"
+
+#include <gtest/gtest.h>
+#include <nlohmann/json.hpp>
+
+#include <set>
+
+namespace sbx::test {
+namespace {
+
+// One line for each method on each path, which also says whether it needs a credential.
+using operations = std::set<std::string>;
+
+constexpr std::string_view methods[] = {"get", "put", "post", "delete", "options", "head", "patch", "trace"};
+
+std::string operation(std::string_view method, std::string_view path, bool is_open) {
+    return text::cat(method, " ", path, is_open ? " (open)" : "");
+}
+
+operations documented(std::string_view mode) {
+    const auto document = nlohmann::json::parse(api::openapi_document(mode));
+    operations found;
+    for (const auto& [path, item] : document.at("paths").items()) {
+        for (const std::string_view method : methods) {
+            if (!item.contains(method)) continue;
+            const auto security = item.at(method).value("security", document.at("security"));
+            const bool is_open = security.empty() || security.at(0).empty();
+            found.insert(operation(method, path, is_open));
+        }
+    }
+    return found;
+}
+
+template <class Route>
+void add(operations& served, std::span<const Route> table, std::string_view prefix = "") {
+    for (const Route& row : table) {
+        const std::size_t before = served.size();
+        for (const std::string_view method : methods) {
+            if (row.at.method != http::any_method && !text::equal_ignoring_case(row.at.method, method))
+                continue;
+            served.insert(operation(method, text::cat(prefix, row.at.pattern),
+                                    row.allowed == decltype(row.allowed)::anyone));
+        }
+        EXPECT_GT(served.size(), before) << row.at.pattern << " is listed twice, or has an unknown method";
+    }
+}
+
+void expect_documented(const operations& served, std::string_view mode) {
+    const operations described = documented(mode);
+    for (const std::string& line : served)
+        EXPECT_TRUE(described.contains(line)) << "not documented: " << line;
+    for (const std::string& line : described) EXPECT_TRUE(served.contains(line)) << "not served: " << line;
+}
+
+TEST(OpenApi, DescribesExactlyTheRoutesOfDedicatedMode) {
+    operations served;
+    add(served, api::server_routes());
+    add(served, api::sandbox_routes(), "/v1");
+    expect_documented(served, "dedicated");
+}
+
+TEST(OpenApi, DescribesExactlyTheRoutesOfPoolMode) {
+    operations served;
+    add(served, api::server_routes());
+    add(served, api::pool_routes());
+    add(served, api::sandbox_routes(), api::sandbox_pattern);
+    expect_documented(served, "pool");
+}
+
+TEST(OpenApi, DescribesExactlyTheRoutesOfGrantMode) {
+    operations served;
+    add(served, api::grant_routes());
+    expect_documented(served, "grant");
+}
+
+}  // namespace
+}  // namespace sbx::test
