@@ -37,19 +37,17 @@ task<> get_grant_openapi(grant_call& current) {
     co_await current.request.respond(document);
 }
 
-using enum grant_audience;
-
 constexpr grant_route routes[] = {
-    {{"POST", "/v1/exec"}, grant_holder, run_granted},
-    {{"POST", "/v1/exec/stream"}, grant_holder, stream_granted},
-    {{"POST", "/v1/cancel"}, grant_holder, cancel_granted},
-    {{"POST", "/v1/file/read"}, grant_holder, read_granted},
-    {{"POST", "/v1/file/write"}, grant_holder, write_granted},
-    {{"POST", "/v1/file/list"}, grant_holder, list_granted},
-    {{"POST", "/v1/file/stat"}, grant_holder, stat_granted},
-    {{"GET", "/healthz"}, anyone, get_healthz},
-    {{"GET", "/metrics"}, anyone, get_grant_metrics},
-    {{"GET", "/openapi.json"}, anyone, get_grant_openapi},
+    {{"POST", "/v1/exec"}, grant_audience::grant_holder, run_granted},
+    {{"POST", "/v1/exec/stream"}, grant_audience::grant_holder, stream_granted},
+    {{"POST", "/v1/cancel"}, grant_audience::grant_holder, cancel_granted},
+    {{"POST", "/v1/file/read"}, grant_audience::grant_holder, read_granted},
+    {{"POST", "/v1/file/write"}, grant_audience::grant_holder, write_granted},
+    {{"POST", "/v1/file/list"}, grant_audience::grant_holder, list_granted},
+    {{"POST", "/v1/file/stat"}, grant_audience::grant_holder, stat_granted},
+    {{"GET", "/healthz"}, grant_audience::anyone, get_healthz},
+    {{"GET", "/metrics"}, grant_audience::anyone, get_grant_metrics},
+    {{"GET", "/openapi.json"}, grant_audience::anyone, get_grant_openapi},
 };
 
 claims authenticate(http::exchange& request, grant_host& host) {
@@ -99,8 +97,9 @@ task<> grant_service::handle(http::exchange& request) {
     const grant_route* chosen = search.find(grant_routes(), request.path());
     if (chosen == nullptr) search.give_up();
     grant_call current{request, host_,
-                       needs_grants && chosen->allowed == grant_holder ? authenticate(request, host_)
-                                                                       : claims{}};
+                       needs_grants && chosen->allowed == grant_audience::grant_holder
+                           ? authenticate(request, host_)
+                           : claims{}};
     co_await chosen->handle(current);
 }
 

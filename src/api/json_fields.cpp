@@ -1,5 +1,6 @@
 #include "sbx/api/json_fields.hpp"
 
+#include "sbx/api/json_parse.hpp"
 #include "sbx/io/workers.hpp"
 #include "sbx/text/strings.hpp"
 
@@ -9,51 +10,14 @@
 #include <cmath>
 
 namespace sbx::api {
-namespace {
 
 using nlohmann::json;
 
-constexpr int most_depth = 64;
-constexpr std::size_t most_values = 1'000'000;  // A parsed value takes many times the room of its text.
-
-void check_shape(std::string_view document, std::string_view what) {
-    int depth = 0;
-    std::size_t values = 0;
-    bool in_string = false;
-    for (std::size_t i = 0; i < document.size(); ++i) {
-        const char c = document[i];
-        if (c == '\\') ++i;
-        if (c == '"') in_string = !in_string;
-        if (in_string) continue;
-        if (c == ']' || c == '}') --depth;
-        if ((c == '[' || c == '{') && ++depth > most_depth)
-            sys::fail_invalid(text::cat(what, " is JSON nested past the depth limit of ", most_depth));
-        if (c == ',' && ++values > most_values)
-            sys::fail(sys::cause::too_large, text::cat(what, " has more than ", most_values, " JSON values"));
-    }
-}
-
-}  // namespace
-
 json_fields json_fields::parse(std::string_view document, std::string_view what) {
-    check_shape(document, what);
-    if (document.contains('\0'))
-        sys::fail_invalid(
-            text::cat(what, " is not valid JSON: it holds a NUL byte; it must be UTF-8, not UTF-16"));
-    try {
-        auto value = std::make_shared<const json>(text::trim(document).empty() ? json::object()
-                                                                               : json::parse(document));
-        if (!value->is_object())
-            sys::fail_invalid(text::cat(what, " must be a JSON object, not ", value->type_name()));
-        return {std::move(value), ""};
-    } catch (const json::exception& error) {
-        std::string_view detail = error.what();
-        text::take_until(detail, ' ');
-        // What follows repeats the input, which may be long or secret.
-        sys::fail_invalid(
-            text::cat(what, " is not valid JSON: ",
-                      detail.substr(0, std::min<std::size_t>(detail.find("; last read"), 300))));
-    }
+    auto value = std::make_shared<const json>(parse_json(document, what));
+    if (!value->is_object())
+        sys::fail_invalid(text::cat(what, " must be a JSON object, not ", value->type_name()));
+    return {std::move(value), ""};
 }
 
 const json* json_fields::find(std::string_view name) const {
@@ -186,7 +150,8 @@ task<json_fields> read_json(http::exchange& request, std::size_t limit) {
     constexpr std::size_t quick_bytes = 32 << 10;
     const std::string body = co_await request.read_body(limit);
     if (body.size() <= quick_bytes) co_return json_fields::parse(body);
-    co_return co_await io::offload([&] { return json_fields::parse(body); }, io::lane::bulk);
+    co_return co_await io::offload([&] { return json_fields::parse(body); },
+                                   body.size() > json_body_bytes / 4 ? io::lane::bulk : io::lane::brief);
 }
 
 io::clock::duration from_seconds(double seconds) noexcept {

@@ -1,5 +1,7 @@
 #include "sbx/api/openapi.hpp"
 
+#include "sbx/api/json_parse.hpp"
+
 #include <nlohmann/json.hpp>
 
 namespace sbx::api {
@@ -14,7 +16,7 @@ constexpr std::string_view all_modes =
 
 std::string openapi_document(std::string_view mode) {
     using nlohmann::json;
-    json document = json::parse(all_modes);
+    json document = parse_json(all_modes, "the OpenAPI document");
     const json chosen = document["x-modes"][std::string{mode}];
     for (const auto& [path, name] : chosen["paths"].get_ref<const json::object_t&>()) {
         json& item = document["paths"][path] =

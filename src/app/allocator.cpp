@@ -1,6 +1,7 @@
 // musl's malloc maps and unmaps memory so eagerly that it took a large share of each request. So
 // each thread keeps some freed blocks, by size class, and hands them out again.
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <cstddef>
 #include <cstdlib>
@@ -48,6 +49,22 @@ void give_back_all() noexcept {
     kept_bytes = 0;
 }
 
+// When memory runs out, large buffers are refused first. The loop's own bookkeeping is small and
+// cannot fail cleanly, so room is held back for it. It is never touched, and so never resident.
+void* allocate(std::size_t bytes) noexcept {
+    constexpr std::size_t small_bytes = 8 << 10;
+    constexpr std::size_t reserve_bytes = 1 << 20;
+    static std::atomic<void*> reserve = std::malloc(reserve_bytes);
+    if (bytes > small_bytes && reserve == nullptr) {
+        std::free(reserve.exchange(std::malloc(reserve_bytes)));
+        if (reserve == nullptr) return nullptr;
+    }
+    void* const memory = std::malloc(bytes);
+    if (memory != nullptr || bytes > small_bytes) return memory;
+    std::free(reserve.exchange(nullptr));
+    return std::malloc(bytes);
+}
+
 }  // namespace
 
 void* operator new(std::size_t bytes) {
@@ -61,7 +78,7 @@ void* operator new(std::size_t bytes) {
         }
     }
     auto* const block =
-        static_cast<header*>(bytes < PTRDIFF_MAX ? std::malloc(sizeof(header) + bytes) : nullptr);
+        static_cast<header*>(bytes < PTRDIFF_MAX ? allocate(sizeof(header) + bytes) : nullptr);
     if (block == nullptr) throw std::bad_alloc{};
     block->size_class = size_class;
     return block + 1;

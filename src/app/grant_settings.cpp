@@ -6,8 +6,6 @@
 namespace sbx::app {
 namespace {
 
-constexpr std::uint64_t most = 1'000'000'000;
-
 std::vector<std::string> take_secrets(variables& env) {
     const auto primary = env.take_secret("SANDBOX_AUTH_SECRET");
     std::vector<std::string> secrets =
@@ -44,14 +42,14 @@ std::string default_base() {
 
 grant_settings read_grant_settings(variables& env) {
     api::grant_options options{.secrets = take_secrets(env)};
-    options.ttl_seconds = env.count("SANDBOX_AUTH_TTL_SECONDS", 1, most).value_or(options.ttl_seconds);
+    options.ttl_seconds = env.count("SANDBOX_AUTH_TTL_SECONDS", 1, billion).value_or(options.ttl_seconds);
     options.max_timeout_ms =
-        env.count("SANDBOX_MAX_TIMEOUT_MS", 1, 1000 * most).value_or(options.max_timeout_ms);
-    options.max_concurrent = env.count("SANDBOX_MAX_CONCURRENT", 1, most).value_or(options.max_concurrent);
+        env.count("SANDBOX_MAX_TIMEOUT_MS", 1, 1000 * billion).value_or(options.max_timeout_ms);
+    options.max_concurrent = env.count("SANDBOX_MAX_CONCURRENT", 1, billion).value_or(options.max_concurrent);
     options.max_output_bytes =
-        env.count("SANDBOX_MAX_OUTPUT_BYTES", 0, 4 * most).value_or(options.max_output_bytes);
+        env.count("SANDBOX_MAX_OUTPUT_BYTES", 0, 4 * billion).value_or(options.max_output_bytes);
     options.max_file_bytes =
-        env.count("SANDBOX_MAX_FILE_BYTES", 0, 4 * most).value_or(options.max_file_bytes);
+        env.count("SANDBOX_MAX_FILE_BYTES", 0, 4 * billion).value_or(options.max_file_bytes);
     options.allowed_env =
         env.select(env.all().contains("SANDBOX_ALLOWED_ENV") ? env.text("SANDBOX_ALLOWED_ENV").value_or("")
                                                              : "PATH,HOME,TZ,LANG");

@@ -32,6 +32,13 @@ sys::unique_fd open_listener(const listen_settings& wanted, std::string& address
     return listener;
 }
 
+// A hung volume can hold up the removal of homes for good. The next start clears what is left.
+task<> exit_if_stuck() {
+    co_await io::sleep_for(8s);
+    log::warn("stopped before everything was cleared away");
+    ::_exit(0);
+}
+
 task<> finish(task<> work) {
     int status = 0;
     try {
@@ -106,6 +113,7 @@ task<> runtime::serve(http::service& api, mode current) {
 
     log::info("shutting down: ", stop_reason_);
     server_.stop_accepting();
+    io::spawn("shutdown", exit_if_stuck());
     co_await shut_down(current);
     co_await server_.drain(io::after(500ms));
     log::info("stopped");

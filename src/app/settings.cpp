@@ -7,8 +7,6 @@
 namespace sbx::app {
 namespace {
 
-constexpr std::uint64_t most = 1'000'000'000;
-
 std::optional<std::string> read_token_file(const std::string& path) try {
     const std::string content = sys::read_file(path, 64 << 10);
     const std::string_view token =
@@ -74,7 +72,7 @@ pool_settings read_pool_settings(variables& env, flags given) {
     const auto least = static_cast<int>(
         env.count("SBX_MIN_LANDLOCK_ABI", 0, 1000).value_or(confine::landlock::abi_with_scopes));
     pool.least_landlock_abi = given.allow_unconfined ? 0 : std::max(least, 1);
-    pool.options = {.capacity = env.count("SBX_CAPACITY", 1, most).value_or(64),
+    pool.options = {.capacity = env.count("SBX_CAPACITY", 1, billion).value_or(64),
                     .uids = read_uid_range(env),
                     .passed = env.select(env.text("SBX_PASS_ENV").value_or("")),
                     .defaults = read_sandbox_defaults(env)};
@@ -130,7 +128,7 @@ int usable_landlock_abi(const variables& env) {
 
 settings read_settings(variables& env, flags given) {
     settings chosen{.listen = read_listen_settings(env),
-                    .max_connections = env.count("SBX_MAX_CONNECTIONS", 1, most).value_or(10'000),
+                    .max_connections = env.count("SBX_MAX_CONNECTIONS", 1, billion).value_or(10'000),
                     .output_budget_bytes = env.count("SBX_OUTPUT_BUDGET_MB", 1, 1 << 20).value_or(64) << 20,
                     .landlock_abi = usable_landlock_abi(env),
                     .log_level = read_log_level(env)};

@@ -93,7 +93,7 @@ task<> print_host_report(const variables& env) {
         0};
     const std::string unconfinable = co_await obstacle_to_confinement(parent);
     std::string no_view = co_await sandbox::try_private_view(parent);
-    if (!no_view.empty())
+    if (!no_view.empty() && !no_view.starts_with("the image"))
         no_view += " (run as root with CAP_SYS_ADMIN and CAP_NET_ADMIN, under a profile that allows mount)";
     const auto least =
         static_cast<int>(env.count("SBX_MIN_LANDLOCK_ABI", 0, 1000).value_or(landlock::abi_with_scopes));

@@ -30,6 +30,8 @@ void mount_empty(const std::string& target, const char* options) {
 // The image may not be changed, so the home's mount point goes on a copy of /home's top level.
 void make_room_for_home() {
     const std::string parent = sys::parent_of(private_home);
+    if (!sys::status_at(sys::working_directory, parent))
+        sys::fail_invalid("the image needs a directory " + parent);
     const sys::unique_fd original = sys::open(sys::working_directory, parent, O_PATH | O_DIRECTORY);
     const std::vector<std::string> names = sys::names_in(parent);
     mount_empty(parent, "mode=755");

@@ -13,13 +13,6 @@ namespace {
 
 constexpr std::size_t entries_per_step = 256;
 
-// Gives errno. A mount point gives EBUSY, never ENOTEMPTY, which is what keeps a walk from crossing it.
-int remove_entry(sys::fd_view directory, const std::string& name) {
-    if (::unlinkat(directory.raw, name.c_str(), 0) == 0) return 0;
-    if (errno == EISDIR && ::unlinkat(directory.raw, name.c_str(), AT_REMOVEDIR) == 0) return 0;
-    return errno == EEXIST ? ENOTEMPTY : errno;
-}
-
 }  // namespace
 
 removal::removal(sys::unique_fd directory, std::string shown, std::optional<uid_t> owner)
@@ -34,20 +27,22 @@ removal removal::of(const path& where, depth how_far) {
         sys::fail_invalid(text::cat("cannot delete ", text::quoted(where.shown()),
                                     ": it is the home, or the top of its tree"));
     }
-    const int error = remove_entry(found.directory, found.name);
+    removal started{std::move(found.directory), where.shown(), where.under().owner};
+    const int error = started.remove_entry(found.name);
     if (error == ENOTEMPTY && how_far == depth::one_entry) {
         sys::fail_invalid(text::cat("cannot delete ", text::quoted(where.shown()),
                                     ": the directory is not empty; set recursive=1"));
     }
     if (error != 0 && error != ENOTEMPTY) sys::fail_with(error, "delete", where.shown());
-    removal started{std::move(found.directory), where.shown(), where.under().owner};
+
     if (error != 0) started.levels_.back().waiting.push_back({found.name});
     return started;
 }
 
-removal removal::of_scratch(const std::string& real_path) {
+removal removal::of_scratch(const std::string& real_path, emptied_directories& emptied) {
     removal started{sys::open(sys::working_directory, sys::parent_of(real_path), O_PATH | O_DIRECTORY),
                     real_path, std::nullopt};
+    started.emptied_ = &emptied;
     started.remove_or_queue(real_path.substr(real_path.rfind('/') + 1));
     return started;
 }
@@ -60,11 +55,23 @@ removal removal::of_belongings(const std::string& real_path, std::set<uid_t> own
     return started;
 }
 
+bool removal::remove_directory(const std::string& name) {
+    return emptied_ != nullptr ? emptied_->remove(cursor_.here(), name)
+                               : ::unlinkat(cursor_.here().raw, name.c_str(), AT_REMOVEDIR) == 0;
+}
+
+// Gives errno. A mount point gives EBUSY, never ENOTEMPTY, which is what keeps a walk from crossing it.
+int removal::remove_entry(const std::string& name) {
+    if (::unlinkat(cursor_.here().raw, name.c_str(), 0) == 0) return 0;
+    if (errno == EISDIR && remove_directory(name)) return 0;
+    return errno == EEXIST ? ENOTEMPTY : errno;
+}
+
 void removal::remove_or_queue(const std::string& name) {
-    int error = remove_entry(cursor_.here(), name);
+    int error = remove_entry(name);
     // Read-only directories, such as Go's module cache, go too.
     if (error == EACCES && levels_.size() > 1 && ::fchmod(cursor_.here().raw, S_IRWXU) == 0)
-        error = remove_entry(cursor_.here(), name);
+        error = remove_entry(name);
     if (error == ENOTEMPTY) return levels_.back().waiting.push_back({name});
     if (error != 0 && error != ENOENT)
         sys::fail_with(error, text::cat("delete ", text::quoted(name), " in"), shown_);
@@ -105,8 +112,7 @@ void removal::leave() {
     levels_.pop_back();
     if (levels_.empty()) return;
     cursor_.ascend();
-    if (!done.spared && ::unlinkat(cursor_.here().raw, done.name.c_str(), AT_REMOVEDIR) < 0 &&
-        errno != ENOENT) {
+    if (!done.spared && !remove_directory(done.name) && errno != ENOENT) {
         const int error = errno;
         sys::fail_with(error, text::cat("delete ", text::quoted(done.name), " in"), shown_);
     }

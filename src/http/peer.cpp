@@ -139,13 +139,24 @@ void peer::interrupt(const sys::failure& why) {
 }
 
 void peer::when_gone(std::function<void()> callback) {
-    if (!callback) return socket_.when_readable(nullptr);
+    if (!callback) {
+        socket_.when_readable(nullptr);
+        return when_reset(nullptr);
+    }
     if (gone_) return callback();
     // What arrives meanwhile is the next request. Past a head's worth, it can wait in the kernel.
-    if (input_.size() > most_head_bytes) return;
+    if (input_.size() > most_head_bytes) return when_reset(std::move(callback));
     socket_.when_readable([this, callback = std::move(callback)] {
         receive(head_read_bytes);
         when_gone(callback);
+    });
+}
+
+void peer::when_reset(std::function<void()> callback) {
+    if (!callback) return socket_.when_broken(nullptr);
+    socket_.when_broken([this, callback = std::move(callback)] {
+        gone_ = broken_ = true;
+        callback();
     });
 }
 

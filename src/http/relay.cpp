@@ -107,6 +107,7 @@ void relay::watch_client() {
 
 task<> relay::send_body() {
     peer& client = link_.client;
+    client.when_reset([this] { link_.backend->interrupt(relay_over()); });
     try {
         co_await (client.last_head().body == framing::length ? client.splice_body(*link_.backend)
                                                              : forward_in_chunks(client, *link_.backend));
@@ -117,6 +118,7 @@ task<> relay::send_body() {
         // A backend may answer without reading everything. Only the client's failure ends the wait.
         if (error.kind() != sys::cause::unreachable) link_.backend->interrupt(error);
     }
+    if (!watch_) client.when_reset(nullptr);
 }
 
 task<> relay::return_answer_and_stop_body() {

@@ -41,6 +41,7 @@ struct watched_fd::state : std::enable_shared_from_this<state> {
     descriptor file{context()};
     direction input{.type = descriptor::wait_read};
     direction output{.type = descriptor::wait_write};
+    direction trouble{.type = descriptor::wait_error};
 };
 
 watched_fd::watched_fd(sys::unique_fd file) : state_{std::make_shared<state>()} {
@@ -55,8 +56,8 @@ watched_fd::~watched_fd() {
     boost::system::error_code ignored;
     state_->file.close(ignored);
     wake_waiters();
-    state_->input.callback = nullptr;
-    state_->output.callback = nullptr;
+    for (state::direction* side : {&state_->input, &state_->output, &state_->trouble})
+        side->callback = nullptr;
 }
 
 int watched_fd::raw() const noexcept {
@@ -82,6 +83,10 @@ void watched_fd::when_readable(std::function<void()> callback) {
 
 void watched_fd::when_writable(std::function<void()> callback) {
     state_->call_when_ready(state_->output, std::move(callback));
+}
+
+void watched_fd::when_broken(std::function<void()> callback) {
+    state_->call_when_ready(state_->trouble, std::move(callback));
 }
 
 }  // namespace sbx::io

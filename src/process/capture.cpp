@@ -36,6 +36,14 @@ void capture::await_bytes(stream& from) {
     });
 }
 
+void capture::record(const std::function<void()>& append) {
+    try {
+        if (!lost_output_) append();
+    } catch (const std::bad_alloc&) {
+        lost_output_ = true;
+    }
+}
+
 std::size_t capture::read_once(stream& from) {
     static char buffer[read_bytes];  // One for all commands.
     const ssize_t got = ::read(from.pipe.raw(), buffer, sizeof buffer);
@@ -50,7 +58,7 @@ std::size_t capture::read_once(stream& from) {
     if (size >= default_pipe_bytes / 2 && !log_.keeps_output() && !std::exchange(from.enlarged, true)) {
         ::fcntl(from.pipe.raw(), F_SETPIPE_SZ, busy_pipe_bytes);
     }
-    from.filter.feed({buffer, size}, log_);
+    record([&] { from.filter.feed({buffer, size}, log_); });
     grew.notify();
     return size;
 }
@@ -71,7 +79,7 @@ void capture::remark(std::string_view line) {
 }
 
 void capture::finish() {
-    for (stream& from : streams_) from.filter.finish(log_);
+    for (stream& from : streams_) record([&] { from.filter.finish(log_); });
     finished_ = true;
     on_end_ = nullptr;
     for (stream& from : streams_) await_bytes(from);

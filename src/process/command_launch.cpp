@@ -89,9 +89,9 @@ task<> command::await_start() {
         if (co_await state.changed.wait(io::after(250ms))) continue;
         // A sandbox can stop the child between fork and exec, and with it the keeper.
         const io::deadline now = io::clock::now();
-        const bool unwanted = stop_wanted_ || now >= deadline_;
-        if (state.host_pid != 0) ::kill(state.host_pid, unwanted ? SIGKILL : SIGCONT);
-        if (unwanted) give_up = std::min(give_up, now + 2s);
+        if (now >= deadline_) stop(exit_reason::timeout);
+        if (state.host_pid != 0) ::kill(state.host_pid, stop_wanted_ ? SIGKILL : SIGCONT);
+        if (stop_wanted_) give_up = std::min(give_up, now + 2s);
         if (now >= give_up) co_return;
     }
 }

@@ -1,5 +1,7 @@
 #include "sbx/process/output_reader.hpp"
 
+#include "sbx/sys/failure.hpp"
+
 namespace sbx::process {
 
 output_reader::output_reader(std::shared_ptr<command> run, std::uint64_t cursor, bool leads)
@@ -20,6 +22,8 @@ output_reader::~output_reader() {
 }
 
 std::optional<piece> output_reader::next() {
+    if (run_->output()->has_lost_output())
+        sys::fail(sys::cause::exhausted, "the server ran out of memory for the output");
     if (leads_) run_->output()->move_lead(cursor_);  // Releases the previous piece.
     const std::optional<piece> found = run_->output()->log().read(cursor_);
     if (found) cursor_ = found->end;

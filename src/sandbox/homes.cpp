@@ -74,15 +74,16 @@ void homes::furnish(const files::tree& home, uid_t owner) {
     if (make_new(sys::parent_of(proxy_directory))) make_new(proxy_directory);  // An old one may be a link.
 }
 
-bool homes::remove_if_untouched(const std::string& id, uid_t owner) const {
+bool homes::remove_if_untouched(const std::string& id, uid_t owner,
+                                files::emptied_directories& emptied) const {
     const std::string home = sys::join_path(path_, id);
     {
         const sys::acting_as sandbox_user{owner};  // The sandbox may have made a link of any of these.
         for (const std::string& name :
              {std::string{proxy_directory}, sys::parent_of(proxy_directory), std::string{".tmp"}})
-            ::rmdir(sys::join_path(home, name).c_str());
+            emptied.remove(sys::working_directory, sys::join_path(home, name));
     }
-    return ::rmdir(home.c_str()) == 0 || errno == ENOENT;
+    return emptied.remove(sys::working_directory, home) || errno == ENOENT;
 }
 
 std::map<std::string, uid_t> homes::leftovers(const uid_range& range) const {

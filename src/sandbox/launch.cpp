@@ -1,6 +1,7 @@
 #include "sbx/sandbox/launch.hpp"
 
 #include "sbx/sys/directory.hpp"
+#include "sbx/sys/failure.hpp"
 #include "sbx/text/strings.hpp"
 
 #include <unistd.h>
@@ -27,6 +28,19 @@ void set_shell_line(process::launch_order& order, std::string line) {
         line = ". /proc/self/fd/3";
     }
     order.spawn.argv = {"/bin/sh", "-c", std::move(line)};
+}
+
+// exec would refuse these too, but only after the keeper had made copies of them.
+void require_passable(const keeper::spawn& wanted) {
+    constexpr std::size_t most_bytes = 6 << 20;
+    std::size_t bytes = 0;
+    for (const auto* strings : {&wanted.argv, &wanted.environment}) {
+        for (const std::string& one : *strings)
+            bytes += one.size() > longest_argument ? most_bytes : one.size() + sizeof(char*);
+    }
+    if (bytes < most_bytes && wanted.directory.size() < most_bytes) return;
+    sys::fail(sys::cause::cannot_start, text::cat("failed to spawn ", text::quoted(wanted.argv.at(0)), ": ",
+                                                  sys::describe_errno(E2BIG)));
 }
 
 void set_identity(keeper::spawn& wanted, const sys::identity& who) {
@@ -57,6 +71,8 @@ process::launch_order plan_launch(exec_request& request, const profile& base, co
     if (user) overrides.insert({{"HOME", user->home}, {"USER", user->name}, {"LOGNAME", user->name}});
     if (request.options.terminal && !inherited.contains("TERM")) overrides.emplace("TERM", "xterm-256color");
     order.spawn.environment = merge_variables(inherited, std::move(overrides));
+
+    require_passable(order.spawn);
 
     if (base.uid) set_identity(order.spawn, {*base.uid, *base.uid, {}});
     if (user && user->ids.uid != ::geteuid()) set_identity(order.spawn, user->ids);

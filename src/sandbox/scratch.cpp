@@ -43,7 +43,9 @@ const std::vector<std::string>& temporary_directories() {
 }
 
 task<> remove_trees(std::vector<std::string> paths) {
-    co_await remove_each(paths, files::removal::of_scratch);
+    const io::worker_owned emptied{std::make_shared<files::emptied_directories>()};
+    co_await remove_each(
+        paths, [&](const std::string& path) { return files::removal::of_scratch(path, *emptied.object); });
 }
 
 task<> remove_temporary_files_of(std::set<uid_t> owners) {

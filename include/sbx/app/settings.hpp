@@ -11,6 +11,8 @@
 
 namespace sbx::app {
 
+inline constexpr std::uint64_t billion = 1'000'000'000;  // The ceiling of settings that have no natural one.
+
 // These weaken the server, so they are flags: no image's environment can set them unnoticed.
 struct flags {
     bool allow_no_auth = false;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "sbx/files/emptied.hpp"
 #include "sbx/files/root.hpp"
 #include "sbx/files/tree_cursor.hpp"
 
@@ -20,7 +21,7 @@ public:
     static removal of(const path& where, depth how_far);
 
     // For the server's own directories. A missing one is fine.
-    static removal of_scratch(const std::string& real_path);
+    static removal of_scratch(const std::string& real_path, emptied_directories& emptied);
 
     // What some uids have left anywhere under a directory that they shared with others.
     static removal of_belongings(const std::string& real_path, std::set<uid_t> owners);
@@ -40,6 +41,8 @@ private:
     };
 
     removal(sys::unique_fd directory, std::string shown, std::optional<uid_t> owner);
+    bool remove_directory(const std::string& name);
+    int remove_entry(const std::string& name);
     void remove_or_queue(const std::string& name);
     void search(const std::string& name);
     std::size_t read_more();
@@ -49,6 +52,7 @@ private:
     tree_cursor cursor_;
     std::string shown_;
     std::optional<uid_t> owner_;
+    emptied_directories* emptied_ = nullptr;
     std::set<uid_t> sought_;
     std::vector<level> levels_;
 };

@@ -63,6 +63,8 @@ public:
 
     // Only for as long as nothing else reads. An empty function ends the watch.
     void when_gone(std::function<void()> callback);
+    // The same for a connection whose data is being held back: only a reset can overtake that.
+    void when_reset(std::function<void()> callback);
     bool is_gone() const noexcept { return gone_; }
 
     // Whether an idle connection is still open, with nothing unasked-for on it.

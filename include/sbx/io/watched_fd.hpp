@@ -33,6 +33,7 @@ public:
     // Called once, and never after the descriptor is closed. An empty function withdraws it.
     void when_readable(std::function<void()> callback);
     void when_writable(std::function<void()> callback);
+    void when_broken(std::function<void()> callback);
 
 private:
     struct state;

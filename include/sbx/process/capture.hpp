@@ -27,6 +27,9 @@ public:
     // Ends the log. Whatever still holds the pipes can go on writing, and is not heard.
     void finish();
 
+    // The server ran out of memory, and the log has a hole that no gap accounts for.
+    bool has_lost_output() const noexcept { return lost_output_; }
+
     void move_lead(std::optional<std::uint64_t> cursor);
     const output_log& log() const noexcept { return log_; }
     const output_filter& filter(source from) const noexcept {
@@ -44,12 +47,14 @@ private:
     };
 
     void await_bytes(stream& from);
+    void record(const std::function<void()>& append);
     std::size_t read_once(stream& from);
 
     output_log log_;
     std::array<stream, 2> streams_;
     std::function<void()> on_end_;
     bool finished_ = false;
+    bool lost_output_ = false;
 };
 
 }  // namespace sbx::process

@@ -1,0 +1,52 @@
+#include "sbx/api/json_parse.hpp"
+
+#include "sbx/sys/failure.hpp"
+#include "sbx/text/strings.hpp"
+
+#include <nlohmann/json.hpp>
+
+namespace sbx::api {
+namespace {
+
+using nlohmann::json;
+
+constexpr int most_depth = 64;
+constexpr std::size_t most_values = 1'000'000;  // A parsed value takes many times the room of its text.
+
+void check_shape(std::string_view document, std::string_view what) {
+    int depth = 0;
+    std::size_t values = 0;
+    bool in_string = false;
+    for (std::size_t i = 0; i < document.size(); ++i) {
+        const char c = document[i];
+        if (c == '\\') ++i;
+        if (c == '"') in_string = !in_string;
+        if (in_string) continue;
+        if (c == ']' || c == '}') --depth;
+        if ((c == '[' || c == '{') && ++depth > most_depth)
+            sys::fail_invalid(text::cat(what, " is JSON nested past the depth limit of ", most_depth));
+        if (c == ',' && ++values > most_values)
+            sys::fail(sys::cause::too_large, text::cat(what, " has more than ", most_values, " JSON values"));
+    }
+}
+
+}  // namespace
+
+json parse_json(std::string_view document, std::string_view what) {
+    check_shape(document, what);
+    if (document.contains('\0'))
+        sys::fail_invalid(
+            text::cat(what, " is not valid JSON: it holds a NUL byte; it must be UTF-8, not UTF-16"));
+    try {
+        return text::trim(document).empty() ? json::object() : json::parse(document);
+    } catch (const json::exception& error) {
+        std::string_view detail = error.what();
+        text::take_until(detail, ' ');
+        // What follows repeats the input, which may be long or secret.
+        sys::fail_invalid(
+            text::cat(what, " is not valid JSON: ",
+                      detail.substr(0, std::min<std::size_t>(detail.find("; last read"), 300))));
+    }
+}
+
+}  // namespace sbx::api
