@@ -27,10 +27,6 @@ sbx_add_layer(http sbx_auth)
 sbx_add_layer(api sbx_http sbx::json)
 sbx_add_layer(app sbx_api)
 
-# These share file-local names with another file of their layer.
-set_source_files_properties(src/api/routes.cpp src/app/settings.cpp src/app/grant_settings.cpp
-                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-
 target_compile_definitions(sbx_api PRIVATE SBX_VERSION="${PROJECT_VERSION}")
 target_compile_definitions(sbx_app PRIVATE SBX_VERSION="${PROJECT_VERSION}")
 sbx_embed_json(sbx_api docs/openapi.json openapi_document.inc)
@@ -44,7 +40,7 @@ endif()
 if(SBX_OPTIMIZE_SIZE)
     target_sources(sbx-server PRIVATE cmake/zig/link_stubs.cpp)
     file(GLOB hot_sources src/text/*.cpp)
-    set_source_files_properties(${hot_sources} src/http/parser.cpp src/app/allocator.cpp
+    set_source_files_properties(${hot_sources} src/http/parser.cpp src/api/json_parse.cpp src/app/allocator.cpp
                                 PROPERTIES COMPILE_OPTIONS -O2)
 endif()
 
