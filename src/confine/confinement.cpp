@@ -27,13 +27,13 @@ landlock::ruleset signal_scope_only(int abi) {
 
 }  // namespace
 
-confinement enter(const host_policy& host, const policy& wanted, const tree_grants& system) {
+confinement enter(const host_policy& host, const policy& wanted, std::optional<landlock::ruleset> rules) {
     confinement entered;
     if (wanted.private_view) {
         build_view(host, wanted);
         entered.around_commands = fence::of_new_pid_namespace();
     }
-    std::optional<landlock::ruleset> rules = rules_for(host, wanted, system);
+    if (rules) add_own_rules(*rules, host, wanted);
     if (wanted.network == network_access::none && !wanted.has_own_loopback()) {
         const bool landlock_helps = host.landlock_abi >= landlock::abi_with_tcp;
         seccomp::cut_network(landlock_helps ? seccomp::tcp_sockets::left_to_landlock

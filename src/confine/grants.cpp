@@ -129,8 +129,8 @@ tree_grants system_grants(const host_policy& host) {
     return grants;
 }
 
-std::optional<landlock::ruleset> rules_for(const host_policy& host, const policy& wanted,
-                                           const tree_grants& system) {
+std::optional<landlock::ruleset> common_rules(const host_policy& host, const policy& wanted,
+                                              const tree_grants& system) {
     const landlock::rights outbound = wanted.network == network_access::none ? landlock::connect_tcp : 0;
     if (host.kind == separation::none) {
         if (outbound == 0 || host.landlock_abi < landlock::abi_with_tcp) return std::nullopt;
@@ -144,6 +144,10 @@ std::optional<landlock::ruleset> rules_for(const host_policy& host, const policy
         {landlock::everything, network, landlock::scope_abstract_sockets | landlock::scope_signals},
         host.landlock_abi};
     system.copy_to(rules);
+    return rules;
+}
+
+void add_own_rules(landlock::ruleset& rules, const host_policy& host, const policy& wanted) {
     tree_grants extra{host.hidden};
     if (wanted.private_view) {
         // The view has mounted its own of these, which the system's rules do not know.
@@ -161,7 +165,6 @@ std::optional<landlock::ruleset> rules_for(const host_policy& host, const policy
     extra.copy_to(rules);
     for (const std::string& path : wanted.writable)
         rules.add({sys::open_without_links(path), landlock::everything});
-    return rules;
 }
 
 }  // namespace sbx::confine

@@ -31,7 +31,8 @@ task<> take_indexes(std::size_t& next, std::size_t count, const std::function<ta
 
 asio::io_context& context() {
     // Never destroyed: at exit, workers may still be stuck on a disk.
-    static auto* const instance = new asio::io_context{1};
+    // Told of one thread, Asio would keep what is posted to itself, and never wake the stand-in.
+    static auto* const instance = new asio::io_context;
     return *instance;
 }
 

@@ -1,9 +1,8 @@
 #include "sbx/keeper/helper.hpp"
 
-#include "sbx/confine/seccomp.hpp"
-#include "sbx/confine/view.hpp"
+#include "sbx/confine/fence.hpp"
 #include "sbx/keeper/children.hpp"
-#include "sbx/keeper/keeper.hpp"
+#include "sbx/keeper/factory.hpp"
 #include "sbx/keeper/packet.hpp"
 #include "sbx/keeper/sysv.hpp"
 #include "sbx/keeper/wire.hpp"
@@ -43,89 +42,42 @@ void reset_signals() {
         ::syscall(SYS_rt_sigaction, number, default_action, nullptr, sizeof all);
 }
 
-pid_t fork_into(int namespaces) {
-    return namespaces == 0 ? ::fork()
-                           : static_cast<pid_t>(::syscall(SYS_clone, namespaces | SIGCHLD, 0, 0, 0, 0));
+// One at a time, because two killers share the spare uid and would kill each other.
+void purge(const purge_uid& wanted, sys::fd_view answer) {
+    const pid_t killer = ::fork();
+    if (killer != 0) {
+        if (killer > 0) ::waitpid(killer, nullptr, 0);
+        return;
+    }
+    const auto fenced = confine::fence::of_uid(wanted.uid, wanted.spare);
+    if (!fenced) ::_exit(1);
+    fenced->kill_everything_inside();
+    remove_sysv_objects(wanted.uid);
+    ::_exit(::write(answer.raw, "!", 1) == 1 ? 0 : 1);
 }
 
-void refuse(sys::fd_view socket, const std::exception& reason) {
-    send_packet(socket, wire::encode(report{refused{reason.what()}}));
+void serve(confine::host_policy host) {
+    const sys::unique_fd child_signals = signal_descriptor({SIGCHLD});
+    keeper_factory factory{std::move(host), server_socket, child_signals};
+    for (packet received;; received = {}) {
+        const wake_up woken = wait_for_work(server_socket, child_signals, factory.patience_ms());
+        if (woken.child) {
+            reap_children(on_stop::report_it, [](pid_t pid, const exit_status& how) {
+                if (WIFSTOPPED(how.status)) ::kill(pid, SIGCONT);
+            });
+        }
+        if (!woken.child && !woken.message) factory.rest();
+        if (!woken.message) continue;
+        if (receive_packet(server_socket, received) == delivery::closed) return;
+        if (received.fds.empty()) continue;  // The server sees the other end close, and tries again.
+        const auto wanted = wire::decode<helper_request>(received.bytes);
+        if (const auto* order = std::get_if<purge_uid>(&wanted)) {
+            purge(*order, received.fds[0]);
+        } else {
+            factory.start(std::get<start_keeper>(wanted).policy, std::move(received.fds[0]));
+        }
+    }
 }
-
-class helper {
-public:
-    explicit helper(confine::host_policy host) : host_{std::move(host)} {}
-
-    void serve() {
-        for (packet received;; received = {}) {
-            const wake_up woken = wait_for_work(server_socket, child_signals_);
-            if (woken.child) reap_keepers();
-            if (!woken.message) continue;
-            if (receive_packet(server_socket, received) == delivery::closed) return;
-            if (received.fds.empty()) continue;  // The server sees the other end close, and tries again.
-            std::visit([&](const auto& wanted) { handle(wanted, received.fds[0]); },
-                       wire::decode<helper_request>(received.bytes));
-        }
-    }
-
-private:
-    static void reap_keepers() {
-        reap_children(on_stop::report_it, [](pid_t pid, const exit_status& how) {
-            if (WIFSTOPPED(how.status)) ::kill(pid, SIGCONT);
-        });
-    }
-
-    // Done here, once, so that each keeper gets it for the price of a fork.
-    void prepare_confinement() {
-        if (!filtered_ && host_.kind != confine::separation::none) confine::seccomp::close_gaps(host_.kind);
-        filtered_ = true;
-        if (system_ && system_->is_stale()) system_.reset();
-        if (!system_) system_.emplace(confine::system_grants(host_));
-    }
-
-    void handle(const start_keeper& wanted, sys::fd_view socket) try {
-        prepare_confinement();
-        const int namespaces = confine::namespaces_for(wanted.policy);
-        if (sys::check(fork_into(namespaces), namespaces == 0 ? "start a keeper" : "make namespaces") == 0)
-            become_keeper(wanted.policy, socket);
-    } catch (const std::exception& reason) {
-        refuse(socket, reason);
-    }
-
-    [[noreturn]] void become_keeper(const confine::policy& wanted, sys::fd_view socket) noexcept {
-        ::prctl(PR_SET_NAME, "sbx-keeper");
-        ::dup3(socket.raw, server_socket.raw, O_CLOEXEC);
-        ::close(socket.raw);
-        try {
-            const confine::confinement confined = confine::enter(host_, wanted, *system_);
-            system_.reset();  // Or every command would copy and close these descriptors.
-            keep(server_socket, child_signals_, confined);
-        } catch (const std::exception& reason) {
-            refuse(server_socket, reason);
-        }
-        ::_exit(0);
-    }
-
-    // One at a time, because two killers share the spare uid and would kill each other.
-    static void handle(const purge_uid& wanted, sys::fd_view answer) {
-        const pid_t killer = ::fork();
-        if (killer != 0) {
-            if (killer > 0) ::waitpid(killer, nullptr, 0);
-            return;
-        }
-        if (const auto fenced = confine::fence::of_uid(wanted.uid, wanted.spare)) {
-            fenced->kill_everything_inside();
-            remove_sysv_objects(wanted.uid);
-            ::_exit(::write(answer.raw, "!", 1) == 1 ? 0 : 1);
-        }
-        ::_exit(1);
-    }
-
-    confine::host_policy host_;
-    sys::unique_fd child_signals_ = signal_descriptor({SIGCHLD});
-    std::optional<confine::tree_grants> system_;
-    bool filtered_ = false;
-};
 
 }  // namespace
 
@@ -155,7 +107,7 @@ int run_helper() {
     close_inherited_descriptors();
     packet first;
     if (receive_packet(server_socket, first) != delivery::done) return 1;
-    helper{wire::decode<confine::host_policy>(first.bytes)}.serve();
+    serve(wire::decode<confine::host_policy>(first.bytes));
     return 0;
 }
 

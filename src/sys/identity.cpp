@@ -1,6 +1,7 @@
 #include "sbx/sys/identity.hpp"
 
 #include "sbx/sys/failure.hpp"
+#include "sbx/sys/fd.hpp"
 #include "sbx/text/strings.hpp"
 
 #include <grp.h>
@@ -8,10 +9,46 @@
 #include <sys/fsuid.h>
 #include <sys/resource.h>
 
+#include <mutex>
+#include <set>
+#include <tuple>
+
 namespace sbx::sys {
 namespace {
 
 constexpr std::size_t entry_bytes = 16 << 10;
+
+// The numbers in the third column of a file of accounts, read again whenever the file changes.
+class id_table {
+public:
+    explicit id_table(std::string path) : path_{std::move(path)} {}
+
+    bool contains(uid_t id) {
+        file_status status{};
+        if (::stat(path_.c_str(), &status) < 0) return false;
+        const std::tuple version{status.st_ino, status.st_size, status.st_ctim.tv_sec,
+                                 status.st_ctim.tv_nsec};
+        if (version != version_) read();
+        version_ = version;
+        return ids_.contains(id);
+    }
+
+private:
+    void read() {
+        const std::string content = read_file(path_, 64 << 20);
+        ids_.clear();
+        for (std::string_view rest = content; !rest.empty();) {
+            std::string_view line = text::take_until(rest, '\n');
+            text::take_until(line, ':');
+            text::take_until(line, ':');
+            if (const auto id = text::parse_integer<uid_t>(text::take_until(line, ':'))) ids_.insert(*id);
+        }
+    }
+
+    std::string path_;
+    std::tuple<ino_t, off_t, time_t, long> version_;
+    std::set<uid_t> ids_;
+};
 
 }  // namespace
 
@@ -33,17 +70,11 @@ std::optional<account> find_account(const std::string& name) {
 }
 
 bool has_account(uid_t id) {
-    char buffer[entry_bytes];
-    passwd user{};
-    passwd* found_user = nullptr;
-    group team{};
-    group* found_team = nullptr;
-    for (const int code : {::getpwuid_r(id, &user, buffer, sizeof buffer, &found_user),
-                           ::getgrgid_r(id, &team, buffer, sizeof buffer, &found_team)}) {
-        if (code == ERANGE) return true;
-        if (code != 0 && code != ENOENT) fail_with(code, "read the list of accounts");
-    }
-    return found_user != nullptr || found_team != nullptr;
+    static std::mutex mutex;
+    static id_table users{"/etc/passwd"};
+    static id_table groups{"/etc/group"};
+    const std::scoped_lock lock{mutex};
+    return users.contains(id) || groups.contains(id);
 }
 
 bool has_processes(uid_t uid) noexcept {

@@ -18,6 +18,7 @@ struct confinement {
 };
 
 // Applies a policy to the calling process, and so to all that it starts. Throws if any step fails.
-confinement enter(const host_policy& host, const policy& wanted, const tree_grants& system);
+// `rules` comes from `common_rules`.
+confinement enter(const host_policy& host, const policy& wanted, std::optional<landlock::ruleset> rules);
 
 }  // namespace sbx::confine

@@ -52,8 +52,11 @@ private:
 // What every confined command may use. Opened once, since keepers inherit the descriptors.
 tree_grants system_grants(const host_policy& host);
 
-// The rules for one sandbox; nothing if Landlock has no part in it.
-std::optional<landlock::ruleset> rules_for(const host_policy& host, const policy& wanted,
-                                           const tree_grants& system);
+// The part of a sandbox's rules that does not depend on its paths; nothing if Landlock has no part in it.
+std::optional<landlock::ruleset> common_rules(const host_policy& host, const policy& wanted,
+                                              const tree_grants& system);
+
+// The rest. In a private view, the view must have been built.
+void add_own_rules(landlock::ruleset& rules, const host_policy& host, const policy& wanted);
 
 }  // namespace sbx::confine
