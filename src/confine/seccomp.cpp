@@ -1,5 +1,6 @@
 #include "sbx/confine/seccomp.hpp"
 
+#include "sbx/confine/landlock.hpp"
 #include "sbx/sys/failure.hpp"
 
 #include <netinet/in.h>
@@ -117,10 +118,28 @@ void limit_sockets(filter& rules, std::span<const internet_socket> kinds) {
     rules.rule(SYS_socketpair, EACCES);
 }
 
+// A run as uid 0 has no capabilities, but it is still the owner of root's files and sockets.
+void disarm_root(filter& rules, int landlock_abi) {
+    constexpr std::uint32_t fchmodat2_call = 452;
+    // Older Landlock would let it connect to Docker's socket, or systemd's. Stream pairs still work.
+    if (landlock_abi < landlock::abi_with_socket_files) {
+        rules.rule(SYS_socket, EACCES, {{0, AF_UNIX}});
+        rules.rule(SYS_socketpair, EACCES, {has_flag(1, SOCK_DGRAM)});  // These can send to any path.
+    }
+    // Landlock does not cover modes, so it could leave a setuid shell behind.
+#if defined(__x86_64__)
+    rules.rule(SYS_chmod, EPERM, {has_flag(1, S_ISUID)});
+#endif
+    rules.rule(SYS_fchmod, EPERM, {has_flag(1, S_ISUID)});
+    rules.rule(SYS_fchmodat, EPERM, {has_flag(2, S_ISUID)});
+    rules.rule(fchmodat2_call, EPERM, {has_flag(2, S_ISUID)});
+}
+
 }  // namespace
 
-void close_gaps(separation kind) {
+void close_gaps(const host_policy& host) {
     filter rules;
+    if (host.kind == separation::shared_uid && ::geteuid() == 0) disarm_root(rules, host.landlock_abi);
     limit_sockets(rules, ordinary);
     // Keyrings and POSIX queues outlive their makers, and would pass to the uid's next sandbox.
     for (const std::uint32_t call : {SYS_keyctl, SYS_add_key, SYS_request_key, SYS_mq_open, SYS_mq_unlink})
@@ -129,7 +148,7 @@ void close_gaps(separation kind) {
     for (const std::uint32_t call : {SYS_clone, SYS_unshare})
         rules.rule(call, EPERM, {has_flag(0, CLONE_NEWUSER)});
     rules.rule(SYS_clone3, ENOSYS);
-    if (kind == separation::shared_uid) {
+    if (host.kind == separation::shared_uid) {
         // With one uid for all, a run could lower the server's limits, or open another run's objects.
         rules.rule(SYS_prlimit64, allowed, {{0, 0}});
         rules.rule(SYS_prlimit64, EPERM);

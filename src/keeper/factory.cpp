@@ -39,7 +39,7 @@ int keeper_factory::patience_ms() const noexcept {
 
 // Done here, once, so that each keeper gets it for the price of a fork.
 void keeper_factory::prepare_confinement() {
-    if (!filtered_ && host_.kind != confine::separation::none) confine::seccomp::close_gaps(host_.kind);
+    if (!filtered_ && host_.kind != confine::separation::none) confine::seccomp::close_gaps(host_);
     filtered_ = true;
     if (system_ && !system_->is_stale()) return;
     rest();

@@ -104,6 +104,8 @@ task<> workspace::prepare(one_shot& run, run_setup setup) {
                  .directory = setup.workdir ? policy.writable.back() : own,
                  .limits = std::move(setup.limits)};
     base.env["HOME"] = base.env["TMPDIR"] = own;
+    // The script lies elsewhere, and would not find the modules beside its data.
+    if (setup.script && setup.workdir) base.env.emplace("PYTHONPATH", base.directory);
     base.limits.push_back(confine::resource_limit::fixed(RLIMIT_CORE, 0));
     run.box = std::make_shared<sandbox>(
         std::make_shared<process::keeper_slot>(parent_, std::move(policy), std::nullopt), root_,

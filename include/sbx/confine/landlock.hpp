@@ -33,6 +33,7 @@ inline constexpr rights scope_signals = 1 << 1;
 
 inline constexpr int abi_with_tcp = 4;
 inline constexpr int abi_with_scopes = 6;
+inline constexpr int abi_with_socket_files = 9;
 
 // What a ruleset forbids unless a rule allows it. This is the kernel's `landlock_ruleset_attr`.
 struct restrictions {

@@ -8,7 +8,7 @@
 namespace sbx::confine::seccomp {
 
 // The calls that would let one sandbox reach another, or outlive itself.
-void close_gaps(separation kind);
+void close_gaps(const host_policy& host);
 
 enum class tcp_sockets : std::uint8_t { left_to_landlock, refused };
 
