@@ -64,9 +64,9 @@ def test_code_leaves_no_script_in_its_workdir(backend):
     assert [path.name for path in (backend.base / "w").iterdir()] == ["made"]
 
 
-def test_code_imports_from_its_workdir_through_pythonpath(backend):
+def test_code_imports_from_its_workdir(backend):
     backend.write("w/helper.py", b"print('imported')")
-    assert backend.python("import helper", workdir="w", env={"PYTHONPATH": "."}) == "imported\n"
+    assert backend.python("import helper", workdir="w") == "imported\n"
 
 
 @pytest.mark.parametrize(("server_ms", "request_ms"), [(None, 700), (700, None), (700, 600000)])

@@ -4,6 +4,8 @@ import errno
 import json
 import os
 import re
+import socket
+import sys
 
 import pytest
 from support import wait_until
@@ -231,3 +233,22 @@ def test_container_falls_back_with_a_warning(launch, machine, asked_by):
     assert (result["isolation_mode"], result["stdout"]) == ("process", machine.sh(NAMESPACES))
     assert "Permission denied" in result["stderr"]
     wait_until(lambda: re.search(r" warn\w* .*container.*falls back", backend.server.log), "the warning")
+
+
+@pytest.mark.parametrize("user", ["root"])
+@pytest.mark.parametrize("abi", [None, 6])
+def test_a_run_as_root_gets_no_setuid_file_and_none_of_roots_sockets(serve, machine, abi):
+    require_root("the run must be uid 0")
+    backend = serve(SBX_MAX_LANDLOCK_ABI=abi)
+    with socket.socket(socket.AF_UNIX) as daemon:
+        daemon.bind(str(machine.path("/run/daemon.sock")))
+        daemon.listen()
+        connect = "import socket; socket.socket(socket.AF_UNIX).connect('/run/daemon.sock')"
+        assert machine.run([sys.executable, "-c", connect]).returncode == 0
+        attempts = [
+            "open('f', 'w').close(); os.chmod('f', 0o755); import socket; socket.socketpair()",
+            "os.chmod('f', 0o4755)",
+            connect,
+        ]
+        errors = json.loads(backend.python(PROBE, stdin=json.dumps(attempts)))
+    assert errors == [None, errno.EPERM, errno.EACCES]
