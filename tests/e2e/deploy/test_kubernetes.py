@@ -99,7 +99,7 @@ def test_pool_mode_needs_each_capability_that_the_manifest_grants(start_server, 
 def test_the_pool_tests_pass_with_exactly_those_capabilities():
     argv = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/e2e/pool"]
     argv += ["-m", "not scale", "--ignore=tests/e2e/pool/test_container.py"]
-    argv += ["-k", "not private] and not private_offline]"]  # The manifest offers no private view.
+    argv += ["-k", "not -private"]  # The manifest offers no private view.
     env = os.environ | {"SBX_TEST_CAPS": ",".join(granted_capabilities())}
     done = subprocess.run(argv, cwd=REPO, env=env, capture_output=True, text=True, timeout=1200)
     assert done.returncode == 0, done.stdout[-8000:]
