@@ -42,7 +42,8 @@ exchange::exchange(connection& over)
 }
 
 exchange::~exchange() {
-    connection_.closing = connection_.closing || !complete_;
+    connection_.closing = connection_.closing || !complete_ || connection_.client.has_unread_body();
+    connection_.client.forget_interruption();  // The answer may have promised to keep the connection.
 }
 
 std::optional<std::string_view> exchange::bearer_token() const noexcept {
@@ -164,7 +165,6 @@ void exchange::require_client() const {
 }
 
 void exchange::interrupt(const sys::failure& why) {
-    connection_.closing = true;
     connection_.client.interrupt(why);
     if (connection_.backend) connection_.backend->interrupt(why);
 }

@@ -157,6 +157,7 @@ task<> relay::return_answer() {
     exchange_.status_ = answer.status;
     if (answer.status == 101) co_return co_await tunnel(std::move(head));
 
+    link_.closing = link_.closing || client.has_unread_body();
     exchange_.end_head(head, answer.body == framing::length);
     if (answer.body == framing::length) {
         co_await client.write({head, backend.take_body()});

@@ -57,9 +57,11 @@ public:
     // Returns false if the file ends first.
     task<bool> write_file(sys::fd_view file, std::uint64_t offset, std::uint64_t length);
 
-    // Makes reads and transfers throw `why`, now and from now on. Writes go on, so that it can be told.
+    // Makes reads and transfers throw `why`, now and until it is forgotten. Writes go on, so that it can be
+    // told.
     void interrupt(const sys::failure& why);
     void check_interruption() const;
+    void forget_interruption() noexcept { interruption_.reset(); }
 
     // Only for as long as nothing else reads. An empty function ends the watch.
     void when_gone(std::function<void()> callback);
