@@ -100,6 +100,10 @@ def vanish(connection, *, reset):
     connection.close()
 
 
+def commands(server):
+    return [process.command for process in server.processes() if not process.name.startswith("sbx-")]
+
+
 def stages(head, body):
     """What has been sent by then: nothing, half the head, the head, half the body, all there is."""
     return sorted({b"", head[: len(head) // 2], head, head + body[: len(body) // 2], head + body})
@@ -109,9 +113,9 @@ def stages(head, body):
 def test_stalled_clients_hold_nobody_up_and_vanished_ones_leave_nothing(server, box, work, backends, route):
     box.write("large/sparse", b"", offset=0, truncate_to=1 << 32)
     box.spawn("head -c 1M /dev/zero; exec sleep 300", id="resident", keep_stdin=True)
-    wait_until(lambda: server.processes("sleep 300")[:1] and not server.processes("head -c"), "the resident")
+    wait_until(lambda: commands(server) == ["sleep 300"], "the resident")
     assert metrics(server)["sbx_commands_running"] == 1
-    descriptors, memory_kb, processes = server.descriptors(), server.rss_kb(), len(server.processes())
+    descriptors, memory_kb = server.descriptors(), server.rss_kb()
 
     method, path, params, headers, body = REQUESTS[route]
     sent = stages(box.head_bytes(method, path, params=params, headers=headers), body)
@@ -131,7 +135,7 @@ def test_stalled_clients_hold_nobody_up_and_vanished_ones_leave_nothing(server, 
     wait_until(lambda: metrics(server)["sbx_connections"] <= 2, "the connections to be dropped")
     box.close()  # With it goes its connection to the backend.
     wait_for_descriptors(server, descriptors)
-    wait_until(lambda: len(server.processes()) == processes, "the clients' processes to end")
+    wait_until(lambda: commands(server) == ["sleep 300"], "the clients' processes to end")
     assert box.get("/processes/resident").ok()["running"]
     work.assert_intact()
 
@@ -154,5 +158,5 @@ def test_grant_clients_that_vanish_give_back_their_slots(start_server, action, s
     wait_until(lambda: backend.metrics()["sandbox_concurrent"] == 0, "the slots to be free")
     server.client.close()
     wait_for_descriptors(server, descriptors)
-    wait_until(lambda: all(p.name.startswith("sbx-") for p in server.processes()), "the runs to end")
+    wait_until(lambda: commands(server) == [], "the runs to end")
     wait_until(lambda: backend.temporary_directories() == [], "their directories to go")
