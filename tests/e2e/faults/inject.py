@@ -18,6 +18,11 @@ def named(server, name):
     return [process.pid for process in server.processes() if process.name == name and process.state != "Z"]
 
 
+def only_keeper(server):
+    """Waits out the spare one, which the helper forks ahead of need and soon dismisses."""
+    return wait_until(lambda: len(found := named(server, "sbx-keeper")) == 1 and found[0], "a single keeper")
+
+
 def keeper_of(server, command):
     """The pid of the keeper that started the command with exactly this command line."""
 
@@ -52,7 +57,7 @@ def spare_memory(pid, spare):
 @contextlib.contextmanager
 def no_new_processes(server):
     """As at a container's pid limit. RLIMIT_NPROC would not do, because it does not bind root."""
-    pids = [server.pid, *named(server, "sbx-helper"), *named(server, "sbx-keeper")]
+    pids = [server.pid, *named(server, "sbx-helper"), only_keeper(server)]
     calls = "?fork,?vfork,clone,clone3"
     argv = ["strace", "-qq", "-o/dev/null", f"-etrace={calls}", f"-einject={calls}:error=EAGAIN"]
     with subprocess.Popen([*argv, *(f"-p{pid}" for pid in pids)]) as tracer:

@@ -1,5 +1,6 @@
 """The server, the helper or a keeper is killed or stopped. Dedicated mode's `pkill` is in base/."""
 
+import contextlib
 import http.client
 import os
 import random
@@ -140,7 +141,8 @@ def test_a_grant_run_whose_keeper_is_killed_leaves_nothing(start_server, ordinar
 def test_a_process_stopped_by_a_signal_is_woken(server, box, work, name):
     box.sh("true")
     for pid in named(server, name):
-        os.kill(pid, signal.SIGSTOP)
+        with contextlib.suppress(ProcessLookupError):  # A spare keeper leaves by itself.
+            os.kill(pid, signal.SIGSTOP)
     work.assert_healthy()
     assert server.box().sh("echo ok") == "ok\n"
 

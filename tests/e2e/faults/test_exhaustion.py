@@ -9,7 +9,7 @@ from grant_client import RefusedError as GrantRefusedError
 from pool.probing import create, delete, homes, listed, processes_of
 from support import wait_until
 
-from .inject import keeper_of, named, no_new_processes, spare_descriptors, spare_memory
+from .inject import keeper_of, named, no_new_processes, only_keeper, spare_descriptors, spare_memory
 from .workload import IS_CONFINED, Workload, assert_confined, wait_for_descriptors
 
 TRACES = pytest.mark.needs_root("it traces the server")
@@ -78,6 +78,7 @@ def test_a_keeper_out_of_descriptors_refuses(server, box, work):
 @pytest.mark.parametrize("view", ["shared", "private"])
 def test_a_helper_out_of_descriptors_confines_or_refuses(server, view):
     server.box().sh("true")
+    only_keeper(server)
     (helper,) = named(server, "sbx-helper")
     statuses = []
     for spare in range(8):
