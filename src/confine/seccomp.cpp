@@ -80,9 +80,7 @@ private:
         code_.push_back(
             {operation, static_cast<std::uint8_t>(if_true), static_cast<std::uint8_t>(if_false), operand});
     }
-    void load(std::size_t offset) {
-        emit(BPF_LD | BPF_W | BPF_ABS, static_cast<std::uint32_t>(offset), 0, 0);
-    }
+    void load(std::size_t offset) { emit(BPF_LD | BPF_ABS, static_cast<std::uint32_t>(offset), 0, 0); }
     void answer(int error) {
         emit(BPF_RET | BPF_K, error == allowed ? SECCOMP_RET_ALLOW : SECCOMP_RET_ERRNO | error, 0, 0);
     }
@@ -127,12 +125,21 @@ void disarm_root(filter& rules, int landlock_abi) {
         rules.rule(SYS_socketpair, EACCES, {has_flag(1, SOCK_DGRAM)});  // These can send to any path.
     }
     // Landlock does not cover modes, so it could leave a setuid shell behind.
+    rules.rule(SYS_openat2, ENOSYS);  // Its mode lies where a filter cannot read it.
+    for (const std::uint32_t bit : {S_ISUID, S_ISGID}) {
+        rules.rule(SYS_fchmod, EPERM, {has_flag(1, bit)});
+        for (const std::uint32_t call :
+             {std::uint32_t{SYS_fchmodat}, fchmodat2_call, std::uint32_t{SYS_mknodat}})
+            rules.rule(call, EPERM, {has_flag(2, bit)});
+        for (const std::uint32_t making : {O_CREAT, O_TMPFILE})
+            rules.rule(SYS_openat, EPERM, {has_flag(2, making), has_flag(3, bit)});
 #if defined(__x86_64__)
-    rules.rule(SYS_chmod, EPERM, {has_flag(1, S_ISUID)});
+        for (const std::uint32_t call : {SYS_chmod, SYS_creat, SYS_mknod})
+            rules.rule(call, EPERM, {has_flag(1, bit)});
+        for (const std::uint32_t making : {O_CREAT, O_TMPFILE})
+            rules.rule(SYS_open, EPERM, {has_flag(1, making), has_flag(2, bit)});
 #endif
-    rules.rule(SYS_fchmod, EPERM, {has_flag(1, S_ISUID)});
-    rules.rule(SYS_fchmodat, EPERM, {has_flag(2, S_ISUID)});
-    rules.rule(fchmodat2_call, EPERM, {has_flag(2, S_ISUID)});
+    }
 }
 
 }  // namespace

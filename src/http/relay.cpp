@@ -112,7 +112,8 @@ task<> relay::send_body() {
         co_await (client.last_head().body == framing::length ? client.splice_body(*link_.backend)
                                                              : forward_in_chunks(client, *link_.backend));
         if (!exchange_.complete_) watch_client();
-    } catch (const sys::failure& error) {
+    } catch (...) {
+        const sys::failure error = sys::current_failure();
         body_failed_ = true;
         link_.closing = true;
         // A backend may answer without reading everything. Only the client's failure ends the wait.
@@ -191,8 +192,9 @@ task<> relay::one_way(peer& from, peer& to) {
     try {
         co_await from.tunnel(to);
         if (&from == &link_.client) co_return;  // The backend may have more to say.
-    } catch (const sys::failure& error) {
-        if (error.kind() == sys::cause::unreachable) co_return;  // Likewise: its last words are on their way.
+    } catch (...) {
+        if (sys::current_failure().kind() == sys::cause::unreachable)
+            co_return;  // Likewise: its last words are on their way.
     }
     exchange_.interrupt(relay_over());
 }

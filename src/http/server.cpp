@@ -11,20 +11,6 @@ namespace {
 constexpr auto authenticated_idle_timeout = 11min;
 constexpr std::size_t most_being_turned_away = 128;  // Beyond this: close without a word.
 
-// Any failure, as one that a client can be told.
-sys::failure current_failure() {
-    try {
-        throw;
-    } catch (const sys::failure& error) {
-        return error;
-    } catch (const std::bad_alloc&) {
-        return {sys::cause::exhausted, "the server is out of memory"};
-    } catch (const std::exception& error) {
-        log::warn("unexpected failure: ", error.what());
-        return {sys::cause::exhausted, error.what()};
-    }
-}
-
 class counted {
 public:
     explicit counted(std::size_t& count) noexcept : count_{++count} {}
@@ -106,7 +92,7 @@ task<> server::serve(io::watched_fd socket) {
                       text::cat("too many connections: the limit is ", most_connections_));
         co_await serve_requests(link);
     } catch (...) {
-        error = current_failure();
+        error = sys::current_failure();
     }
     if (error) {
         link.closing = true;
@@ -136,7 +122,7 @@ task<> server::answer(connection& link) {
         if (!listener_) sys::fail(sys::cause::exhausted, "the server is shutting down");
         co_await api_->handle(request);
     } catch (...) {
-        error = current_failure();
+        error = sys::current_failure();
     }
     link.closing = link.closing || !listener_;
     if (error && request.can_still_refuse()) co_return co_await refuse(request, *std::move(error));

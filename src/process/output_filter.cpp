@@ -3,6 +3,7 @@
 #include "sbx/text/utf8.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace sbx::process {
 

@@ -43,7 +43,7 @@ task<> pool::clean_up(member& who, process::exit_reason why) {
         co_await remove_temporary_files_of({who.uid});
     const io::worker_owned emptied{std::make_shared<files::emptied_directories>()};
     const bool is_gone = !who.chosen->private_view && co_await io::offload([&] {
-        return homes_.remove_if_untouched(who.id, who.uid, *emptied.object);
+        return homes_.remove_if_untouched(who.id, *emptied.object);
     });
     if (!is_gone) co_await remove_trees(homes_.removal_order(who.id));
     uids_.give_back(who.uid);

@@ -7,8 +7,9 @@
 namespace sbx::sandbox {
 namespace {
 
-constexpr std::size_t most_sessions = 1024;   // Beyond this: the one unused for longest is dropped.
-constexpr std::size_t most_bytes = 16 << 20;  // Of all sessions. Likewise.
+constexpr std::size_t most_sessions = 1024;      // Beyond this: the one unused for longest is dropped.
+constexpr std::size_t most_bytes = 16 << 20;     // Of all sessions. Likewise.
+constexpr std::size_t bytes_per_variable = 128;  // Besides its text.
 constexpr std::size_t most_state_bytes = 2 << 20;
 
 }  // namespace
@@ -34,6 +35,8 @@ void sessions::update(const std::string& name, sys::fd_view written) {
     for (std::string_view rest = std::string_view{dump}.substr(0, divide); !rest.empty();) {
         std::string_view value = text::take_until(rest, '\0');
         const std::string_view variable = text::take_until(value, '=');
+        state.bytes += bytes_per_variable;
+        if (state.bytes > 2 * most_state_bytes) return;
         if (!variable.empty() && variable != "_" && variable != "SHLVL") state.env.emplace(variable, value);
     }
     recent_.remove_if([&](const named_state& known) { return known.first == name; });

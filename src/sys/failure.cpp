@@ -36,6 +36,14 @@ failure system_failure(int code, std::string_view operation, std::string_view op
     return {cause_of(code), text::cat("cannot ", operation, subject, ": ", describe_errno(code))};
 }
 
+failure current_failure() try { throw; } catch (const failure& error) {
+    return error;
+} catch (const std::bad_alloc&) {
+    return {cause::exhausted, "the server is out of memory"};
+} catch (const std::exception& error) {
+    return {cause::exhausted, error.what()};
+}
+
 void fail(cause kind, const std::string& message) {
     throw failure{kind, message};
 }

@@ -38,6 +38,9 @@ private:
 failure system_failure(int code, std::string_view operation, std::string_view operand = {});
 std::string describe_errno(int code);
 
+// The exception being handled, whatever its type, as one that a client can be told.
+failure current_failure();
+
 [[noreturn]] void fail(cause kind, const std::string& message);
 [[noreturn]] void fail_invalid(const std::string& message);
 [[noreturn]] void fail_with(int code, std::string_view operation, std::string_view operand = {});
