@@ -42,6 +42,10 @@ if(SBX_OPTIMIZE_SIZE)
     file(GLOB hot_sources src/text/*.cpp)
     set_source_files_properties(${hot_sources} src/http/parser.cpp src/api/json_parse.cpp src/app/allocator.cpp
                                 PROPERTIES COMPILE_OPTIONS -O2)
+    # zig takes -Oz to mean -Os. These layers are never hot, and a smaller binary is less to keep resident.
+    foreach(layer sys confine keeper sandbox auth app)
+        target_compile_options(sbx_${layer} PRIVATE "SHELL:-Xclang -Oz")
+    endforeach()
 endif()
 
 include(cmake/tests.cmake)

@@ -248,7 +248,7 @@ def test_a_run_as_root_gets_no_setuid_file_and_none_of_roots_sockets(serve, mach
         attempts = [
             "open('f', 'w').close(); os.chmod('f', 0o755); import socket; socket.socketpair()",
             "os.chmod('f', 0o4755)",
+            "os.open('g', os.O_CREAT, 0o2755)",
             connect,
         ]
-        errors = json.loads(backend.python(PROBE, stdin=json.dumps(attempts)))
-    assert errors == [None, errno.EPERM, errno.EACCES]
+        assert errors(backend, *attempts) == [None, errno.EPERM, errno.EPERM, errno.EACCES]
