@@ -71,7 +71,7 @@ task<> serve(const settings& common, const dedicated_settings& chosen) {
     runtime shared{common, {.landlock_abi = common.landlock_abi}};
     const auto keeper = std::make_shared<process::keeper_slot>(
         shared.parent(), confine::policy{.network = chosen.network}, std::nullopt);
-    keeper->warm_up();
+
     if (chosen.network == confine::network_access::none) co_await keeper->verify();
 
     api::token_host host = token_host_of(shared, chosen.access);

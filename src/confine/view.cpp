@@ -18,7 +18,7 @@ namespace {
 
 constexpr unsigned long inert = MS_NOSUID | MS_NODEV | MS_NOEXEC;
 
-void bind(sys::fd_view source, const std::string& target) {
+void bind_onto(sys::fd_view source, const std::string& target) {
     sys::check(::mount(sys::proc_path(source).c_str(), target.c_str(), nullptr, MS_BIND | MS_REC, nullptr),
                "mount over", target);
 }
@@ -39,7 +39,7 @@ void make_room_for_home() {
     for (const std::string& name : names) {
         const std::string path = sys::join_path(parent, name);
         const sys::unique_fd directory = sys::try_open(original, name, O_PATH | O_DIRECTORY);
-        if (directory && ::mkdir(path.c_str(), 0700) == 0) bind(directory, path);
+        if (directory && ::mkdir(path.c_str(), 0700) == 0) bind_onto(directory, path);
     }
 }
 
@@ -47,7 +47,7 @@ void cover(const std::string& path) {
     const auto status = sys::status_at(sys::working_directory, path);
     if (!status) return;
     if (S_ISDIR(status->st_mode)) return mount_empty(path, "mode=711");
-    bind(sys::open(sys::working_directory, "/dev/null", O_PATH), path);
+    bind_onto(sys::open(sys::working_directory, "/dev/null", O_PATH), path);
 }
 
 void add_line(const std::string& path, const std::string& line) {
@@ -57,7 +57,7 @@ void add_line(const std::string& path, const std::string& line) {
     const std::string scratch = text::cat(private_home, ".new");
     const sys::unique_fd copy = sys::open(sys::working_directory, scratch, O_WRONLY | O_CREAT | O_EXCL, 0644);
     sys::write_at(copy, content, 0, path);
-    bind(copy, path);
+    bind_onto(copy, path);
     ::unlink(scratch.c_str());
 }
 
@@ -103,7 +103,7 @@ void build_view(const host_policy& host, const policy& wanted) {
         const std::string& target = wanted.binds[i].target;
         if (!sys::status_at(sys::working_directory, target))
             sys::make_directories(target, 0755);  // Under a cover.
-        bind(sources[i], target);
+        bind_onto(sources[i], target);
     }
     if (wanted.has_own_loopback()) raise_loopback();
     sys::check(::chdir("/"), "enter", "/");

@@ -55,18 +55,18 @@ task<> pool::open() {
     }
 }
 
-task<> pool::build_one(member& who, const member* source) {
+task<> pool::build_one(member& who, const member* source, std::size_t batch_size) {
     std::vector<files::tree> trees = homes_.trees_of(who.id, *who.chosen);
     co_await io::offload([&] {
         who.uid = uids_.take().value_or(0);
-        if (who.uid == 0) return;
-        homes::make(trees, who.uid);
-        if (source == nullptr) homes::furnish(trees[0], who.uid);
+        if (who.uid != 0) homes::make(trees, who.uid);
     });
     if (who.uid == 0) co_return;
     who.box = assemble(who, std::move(trees), parent_, options_.uids.spare(), options_.passed);
+    // A lone sandbox is about to be used. Its keeper starts while the home is being filled.
+    if (batch_size == 1) who.box->keeper().warm_up();
     for (const files::tree& tree : who.box->root().trees) co_await fill(tree, who, source);
-    if (source != nullptr) co_await io::offload([&] { homes::furnish(who.box->root().trees[0], who.uid); });
+    co_await io::offload([&] { homes::furnish(who.box->root().trees[0], who.uid); });
 }
 
 task<pool::batch> pool::build(settings wanted, std::size_t count) {
@@ -84,14 +84,15 @@ task<pool::batch> pool::build(settings wanted, std::size_t count) {
     places_taken_ += made.size();
     std::exception_ptr failure;
     try {
-        co_await io::for_each_index(made.size(), builds_at_once,
-                                    [&](std::size_t i) { return build_one(*made[i], source.get()); });
+        co_await io::for_each_index(made.size(), builds_at_once, [&](std::size_t i) {
+            return build_one(*made[i], source.get(), made.size());
+        });
         release_places(std::erase_if(made, [](const auto& who) { return who->uid == 0; }));
         // The start-up tried the plain policy. Anything more is tried now, once for the batch.
         const bool is_plain = !chosen->private_view && !chosen->names_paths() &&
                               chosen->network == confine::network_access::all;
         if (!made.empty() && !is_plain) co_await made[0]->box->keeper().verify();
-        if (made.size() == 1) made[0]->box->keeper().warm_up();
+
         if (closed_) sys::fail(sys::cause::exhausted, "the server is shutting down");
     } catch (...) {
         failure = std::current_exception();

@@ -3,9 +3,7 @@
 #include "sbx/sys/failure.hpp"
 #include "sbx/text/strings.hpp"
 
-#include <linux/openat2.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -32,8 +30,13 @@ unique_fd open(fd_view directory, const std::string& name, int flags, mode_t mod
 }
 
 unique_fd open_without_links(const std::string& path) {
-    const open_how how{.flags = O_PATH | O_CLOEXEC, .mode = 0, .resolve = RESOLVE_NO_SYMLINKS};
-    return own(::syscall(SYS_openat2, AT_FDCWD, path.c_str(), &how, sizeof how), "open", path);
+    unique_fd here = open(working_directory, "/", O_PATH);
+    for (std::string_view rest = path; !rest.empty();) {
+        const std::string name{text::take_until(rest, '/')};
+        if (!name.empty())
+            here = own(try_open(here, name, O_PATH | O_DIRECTORY | O_NOFOLLOW).release(), "open", path);
+    }
+    return here;
 }
 
 unique_fd duplicate(fd_view file) {

@@ -118,9 +118,13 @@ struct escaper {
             const block first = load(in);
             const unsigned high = bits(first >= 0x80);
             if ((high | owed) != 0) {
-                const unsigned leads = bits(first >= 0xC0);
-                const unsigned expected =
-                    owed | leads << 1 | bits(first >= 0xE0) << 2 | bits(first >= 0xF0) << 3;
+                // Doubling brings each next bit to the top, where `bits` reads it.
+                const block times_2 = first + first;
+                const block times_4 = times_2 + times_2;
+                const unsigned leads = high & bits(times_2 >= 0x80);
+                const unsigned of_three = leads & bits(times_4 >= 0x80);
+                const unsigned of_four = of_three & bits(times_4 + times_4 >= 0x80);
+                const unsigned expected = owed | leads << 1 | of_three << 2 | of_four << 3;
                 if ((expected & 0xFFFF) != (high & ~leads) || unusual_leads(first) != 0) break;
                 owed = expected >> width;
             }
@@ -144,7 +148,7 @@ struct escaper {
 }  // namespace
 
 void append_escaped(std::string& out, std::string_view bytes) {
-    constexpr std::size_t slice_bytes = 4096;  // Bounds the room that the worst case has to reserve.
+    constexpr std::size_t slice_bytes = 16 << 10;  // Bounds the room that the worst case has to reserve.
     constexpr std::size_t worst_growth = 6;
     while (!bytes.empty()) {
         const std::string_view slice =

@@ -47,7 +47,7 @@ private:
     task<> clear_leftovers();
 
     task<batch> build(settings wanted, std::size_t count);
-    task<> build_one(member& who, const member* source);
+    task<> build_one(member& who, const member* source, std::size_t batch_size);
     task<> tear_down(std::shared_ptr<member> who, process::exit_reason why);
     task<> tear_down_all(batch doomed, process::exit_reason why);
     task<> clean_up(member& who, process::exit_reason why);

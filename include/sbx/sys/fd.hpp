@@ -58,7 +58,8 @@ unique_fd own(long result, std::string_view operation, std::string_view operand 
 unique_fd try_open(fd_view directory, const std::string& name, int flags, mode_t mode = 0) noexcept;
 unique_fd open(fd_view directory, const std::string& name, int flags, mode_t mode = 0);
 
-// An O_PATH descriptor. Refuses a symlink anywhere on the way, so nobody can have swapped one in.
+// An O_PATH descriptor of a directory, by its absolute path. Refuses a symlink anywhere on the way, so nobody
+// can have swapped one in.
 unique_fd open_without_links(const std::string& path);
 
 unique_fd duplicate(fd_view file);
