@@ -22,6 +22,44 @@ void require_regular(const sys::file_status& status, const path& where) {
                         directory ? ": it is a directory" : ": it is not a regular file"));
 }
 
+// Where a path leads, with every link followed that may be. With no boundary that is the kernel's job.
+class opener {
+public:
+    explicit opener(const path& where) : where_{where}, is_bounded_{where.under().kind != boundary::none} {
+        found_ = is_bounded_ ? locate(where, last_link::follow) : location{.name = where.shown()};
+    }
+
+    sys::file_status look() const {
+        sys::file_status status{};
+        sys::check(
+            ::fstatat(directory().raw, found_.name.c_str(), &status, is_bounded_ ? AT_SYMLINK_NOFOLLOW : 0),
+            "open", where_.shown());
+        return status;
+    }
+
+    sys::unique_fd open(int flags) const {
+        // O_NONBLOCK: the sandbox may have put a FIFO at this name.
+        flags |= O_NONBLOCK | (is_bounded_ ? O_NOFOLLOW : 0);
+        sys::unique_fd file =
+            sys::own(sys::try_open(directory(), found_.name, flags).release(), "open", where_.shown());
+        // A hard link can bring another's file into a home.
+        if (const auto owner = where_.under().owner; owner && sys::status_of(file).st_uid != *owner) {
+            sys::fail_invalid(text::cat("cannot open ", text::quoted(where_.shown()),
+                                        ": it does not belong to the sandbox"));
+        }
+        return file;
+    }
+
+private:
+    sys::fd_view directory() const noexcept {
+        return is_bounded_ ? found_.directory : sys::working_directory;
+    }
+
+    const path& where_;
+    bool is_bounded_;
+    location found_;
+};
+
 std::string checked_directory(const location& found, const path& where) {
     sys::own(sys::try_open(found.directory, found.name, O_PATH | O_DIRECTORY | O_NOFOLLOW).release(),
              "use the directory", where.shown());
@@ -55,27 +93,16 @@ std::expected<sys::file_status, int> describe(const path& where) {
 }
 
 sys::unique_fd open(const path& where, int flags) {
-    // O_NONBLOCK: the sandbox may have put a FIFO at this name.
-    flags |= O_NONBLOCK;
-    const root& under = where.under();
-    if (under.kind == boundary::none) return sys::open(sys::working_directory, where.shown(), flags);
-    const location found = locate(where, last_link::follow);
-    sys::unique_fd file = sys::own(sys::try_open(found.directory, found.name, flags | O_NOFOLLOW).release(),
-                                   "open", where.shown());
-    // A hard link can bring another's file into a home.
-    if (under.owner && sys::status_of(file).st_uid != *under.owner) {
-        sys::fail_invalid(
-            text::cat("cannot open ", text::quoted(where.shown()), ": it does not belong to the sandbox"));
-    }
-    return file;
+    return opener{where}.open(flags);
 }
 
 content read(const path& where, std::uint64_t offset, std::optional<std::uint64_t> length,
              std::size_t short_bytes) {
     const sys::acting_as owner{where.under().owner};
     // Merely opening a device or a FIFO has effects, so look first.
-    require_regular(sys::status_of(open(where, O_PATH)), where);
-    content found{.file = open(where, O_RDONLY)};
+    const opener target{where};
+    require_regular(target.look(), where);
+    content found{.file = target.open(O_RDONLY)};
     const sys::file_status status = sys::status_of(found.file);
     require_regular(status, where);
     found.file_size = status.st_size;
