@@ -17,10 +17,12 @@ constexpr std::size_t not_pooled = class_count;
 
 struct alignas(std::max_align_t) header {
     std::size_t size_class;
-    header* next;
+    union {
+        header* next;       // While it is free.
+        const void* maker;  // While it is in use: names the thread that asked for it.
+    };
 };
 
-// A block may be freed by another thread than made it; it then joins that thread's list.
 thread_local header* free_lists[class_count];
 thread_local std::size_t kept_bytes;
 
@@ -74,6 +76,7 @@ void* operator new(std::size_t bytes) {
         if (header* const block = free_lists[size_class]) {
             free_lists[size_class] = block->next;
             kept_bytes -= bytes;
+            block->maker = &kept_bytes;
             return block + 1;
         }
     }
@@ -81,13 +84,15 @@ void* operator new(std::size_t bytes) {
         static_cast<header*>(bytes < PTRDIFF_MAX ? allocate(sizeof(header) + bytes) : nullptr);
     if (block == nullptr) throw std::bad_alloc{};
     block->size_class = size_class;
+    block->maker = &kept_bytes;
     return block + 1;
 }
 
 void operator delete(void* memory) noexcept {
     if (memory == nullptr) return;
     header* const block = static_cast<header*>(memory) - 1;
-    if (block->size_class == not_pooled) return std::free(block);
+    // Blocks from other threads would only pile up here.
+    if (block->size_class == not_pooled || block->maker != &kept_bytes) return std::free(block);
     const std::size_t bytes = bytes_of(block->size_class);
     // All at once, so that sizes which are no longer used cannot hold the room for good.
     if (kept_bytes + bytes > most_kept_bytes) give_back_all();

@@ -2,6 +2,7 @@
 
 #include "sbx/sys/failure.hpp"
 
+#include <sys/ioctl.h>
 #include <sys/sendfile.h>
 #include <unistd.h>
 
@@ -27,7 +28,16 @@ progress conduit::fill(fd_view socket, std::size_t limit) {
 
 std::string conduit::pour(fd_view to, off_t* position, std::size_t held) {
     const ssize_t poured = ::splice(ends_.read.raw(), nullptr, to.raw, position, held, SPLICE_F_NONBLOCK);
-    std::string left(held - std::max<ssize_t>(poured, 0), '\0');
+    std::string left;
+    try {
+        left.resize(held - std::max<ssize_t>(poured, 0));
+    } catch (const std::bad_alloc&) {
+        // Whatever stayed in the pipe would reach the next connection.
+        char discarded[4096];
+        for (int rest = 0; ::ioctl(ends_.read.raw(), FIONREAD, &rest) == 0 && rest > 0;)
+            check(::read(ends_.read.raw(), discarded, sizeof discarded), "empty a pipe");
+        throw;
+    }
     if (!left.empty()) check(::read(ends_.read.raw(), left.data(), left.size()), "empty a pipe");
     return left;
 }
