@@ -18,22 +18,23 @@ from pathlib import Path
 
 import pytest
 
+from .machine import REAL_ROOT, SYSTEM_PATH
+
 REPOSITORY = Path(__file__).resolve().parents[3]
-SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 SYSTEM_TREES = ("usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32", "etc")
 DAEMONLESS = ("--runtime=runc", "--cgroup-manager=cgroupfs", "--events-backend=none", "--storage-driver=vfs")
 
 
 def account_name() -> str:
-    if os.geteuid() == 0:
-        return os.environ.get("SBX_TEST_USER", "sbxtest")
-    return pwd.getpwuid(os.geteuid()).pw_name
+    return os.environ.get("SBX_TEST_USER", "sbxtest")
 
 
 def why_unavailable() -> str | None:
     """The reason that no container can be started here, or None if one can."""
     if os.environ.get("SBX_TEST_CONTAINED") == "1":
         return "already inside a container"
+    if not REAL_ROOT:
+        return "needs root: the tests run in a user namespace of one uid, which podman cannot subdivide"
     for program in ("podman", "runc", "newuidmap"):
         if shutil.which(program, path=SYSTEM_PATH) is None:
             return f"rootless containers need {program}"
@@ -76,10 +77,8 @@ class Podman:
         """The command line of `podman <arguments>` as the ordinary user, with a clean environment."""
         environment = [f"PATH={SYSTEM_PATH}", f"HOME={self.directory}", f"XDG_RUNTIME_DIR={self._runtime}"]
         command = ["env", "-i", "-C", str(self.directory), *environment, "podman", "--log-level=error"]
-        if os.geteuid() == 0:
-            identity = [f"--reuid={self.account.pw_uid}", f"--regid={self.account.pw_gid}", "--clear-groups"]
-            command = ["setpriv", *identity, *command]
-        return [*command, *DAEMONLESS, *map(str, arguments)]
+        identity = [f"--reuid={self.account.pw_uid}", f"--regid={self.account.pw_gid}", "--clear-groups"]
+        return ["setpriv", *identity, *command, *DAEMONLESS, *map(str, arguments)]
 
     def run(
         self, *arguments: str | Path, check: bool = True, timeout: float = 120
@@ -112,10 +111,6 @@ class Podman:
 
     def close(self) -> None:
         self.run("rm", "--all", "--force", "--time=0", check=False)
-        if os.geteuid() != 0:
-            # Only the user namespace can remove what the containers' other uids made.
-            made = [*self.directory.glob("rootfs-*"), self.directory / ".local"]
-            self.run("unshare", "rm", "-rf", *made, check=False)
         # Podman leaves one process behind, to hold its user namespace.
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
             os.kill(int((self._runtime / "libpod/tmp/pause.pid").read_text()), signal.SIGKILL)
@@ -140,12 +135,10 @@ def run_in_container(
     with Podman() as podman:
         mounts, volumes = [], []
         for index, path in enumerate(share):
-            source = path
-            if os.geteuid() == 0:
-                # Podman's account may be unable to reach the path, as with a checkout under /root.
-                source = podman.directory / f"share-{index}"
-                source.mkdir() if path.is_dir() else source.touch()
-                mounts.append(shlex.join(["mount", "--bind", "-o", "ro", str(path), str(source)]))
+            # Podman's account may be unable to reach the path, as with a checkout under /root.
+            source = podman.directory / f"share-{index}"
+            source.mkdir() if path.is_dir() else source.touch()
+            mounts.append(shlex.join(["mount", "--bind", "-o", "ro", str(path), str(source)]))
             volumes.append(f"--volume={source}:{path}:ro")
         variables = [f"--env={name}={value}" for name, value in (env or {}).items()]
         arguments = ["--rm", "--network=none", *options, *volumes, *variables, *podman.system_image()]
