@@ -17,8 +17,15 @@ constexpr std::size_t body_read_bytes = 256 << 10;
 
 bool peer::receive(std::size_t most) {
     static char buffer[body_read_bytes];  // One for all connections.
+    if (broken_) return false;
     const ssize_t got = ::recv(socket_.raw(), buffer, most, 0);
-    if (got > 0) input_.append(buffer, got);
+    try {
+        if (got > 0) input_.append(buffer, got);
+    } catch (const std::bad_alloc&) {
+        gone_ = broken_ = true;  // The stream has a hole now, so nothing after it may be used.
+        interrupt(sys::current_failure());
+        return false;
+    }
     broken_ = broken_ || (got < 0 && errno != EAGAIN);
     gone_ = gone_ || got == 0 || broken_;
     return got > 0;

@@ -49,22 +49,12 @@ task<> pool::clean_up(member& who, process::exit_reason why) {
     uids_.give_back(who.uid);
 }
 
-task<> pool::keep_cleaning(std::shared_ptr<member> who) {
-    for (io::clock::duration pause = 100ms; !closed_; pause = std::min<io::clock::duration>(2 * pause, 60s)) {
-        co_await io::sleep_for(pause);
-        try {
-            co_return co_await clean_up(*who, process::exit_reason::killed);
-        } catch (const std::exception& error) {
-            log::warn("sandbox ", who->id, " is not yet gone: ", error.what());
-        }
-    }
-}
-
 task<> pool::tear_down(std::shared_ptr<member> who, process::exit_reason why) {
     try {
         co_await clean_up(*who, why);
     } catch (const std::exception& error) {
-        io::spawn("clean-up", keep_cleaning(who));
+        io::spawn("clean-up", keep_trying("the removal of sandbox " + who->id,
+                                          [this, who, why] { return clean_up(*who, why); }));
         release_places(1);
         sys::fail(
             sys::cause::exhausted,

@@ -4,6 +4,7 @@
 #include "sbx/io/workers.hpp"
 #include "sbx/sys/directory.hpp"
 #include "sbx/sys/failure.hpp"
+#include "sbx/sys/log.hpp"
 
 #include <algorithm>
 
@@ -57,6 +58,17 @@ task<> remove_temporary_files_of(std::set<uid_t> owners) {
             });
         } catch (const sys::failure&) {
             if (attempts_left == 0) throw;
+        }
+    }
+}
+
+task<> keep_trying(std::string what, std::function<task<>()> attempt) {
+    for (io::clock::duration pause = 100ms;; pause = std::min<io::clock::duration>(2 * pause, 60s)) {
+        co_await io::sleep_for(pause);
+        try {
+            co_return co_await attempt();
+        } catch (const std::exception& error) {
+            log::warn(what, " is not done yet: ", error.what());
         }
     }
 }

@@ -114,7 +114,14 @@ task<> workspace::prepare(one_shot& run, run_setup setup) {
 
 task<> workspace::dispose(one_shot& run) {
     if (run.box) co_await run.box->close(process::exit_reason::killed);
-    if (!run.scratch.empty()) co_await remove_trees({std::exchange(run.scratch, {})});
+    if (run.scratch.empty()) co_return;
+    try {
+        co_await remove_trees({run.scratch});
+    } catch (...) {
+        io::spawn("clean-up", keep_trying("the removal of " + run.scratch,
+                                          [path = run.scratch] { return remove_trees({path}); }));
+        throw;
+    }
 }
 
 }  // namespace sbx::sandbox

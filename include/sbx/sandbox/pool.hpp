@@ -51,7 +51,7 @@ private:
     task<> tear_down(std::shared_ptr<member> who, process::exit_reason why);
     task<> tear_down_all(batch doomed, process::exit_reason why);
     task<> clean_up(member& who, process::exit_reason why);
-    task<> keep_cleaning(std::shared_ptr<member> who);
+
     task<> evict_when_idle(std::shared_ptr<member> who);
     void release_places(std::size_t count);
 

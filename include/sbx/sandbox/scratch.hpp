@@ -20,4 +20,7 @@ task<> remove_trees(std::vector<std::string> paths);
 // Removes whatever these uids have left in the host's temporary directories.
 task<> remove_temporary_files_of(std::set<uid_t> owners);
 
+// For a clean-up that has failed, as for want of descriptors: tries again, ever less often, until it works.
+task<> keep_trying(std::string what, std::function<task<>()> attempt);
+
 }  // namespace sbx::sandbox
