@@ -60,6 +60,7 @@ def become_namespace_root():
     uid, gid = os.geteuid(), os.getegid()
     if uid == 0 or CONTAINED:
         return
+    os.environ.setdefault("USER", f"uid{uid}")  # Or pytest would ask for root's temporary directory.
     with contextlib.suppress(OSError):
         _call("unshare", CLONE_NEWUSER | CLONE_NEWNET)
         for name, text in (("setgroups", "deny"), ("uid_map", f"0 {uid} 1"), ("gid_map", f"0 {gid} 1")):
