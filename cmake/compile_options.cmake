@@ -26,6 +26,8 @@ endif()
 
 if(SBX_SANITIZE)
     add_compile_options(-fsanitize=${SBX_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+    # This check opens a pipe, so it aborts in the tests that run the server out of descriptors.
+    add_compile_options(-fno-sanitize=vptr)
     add_compile_definitions(_GLIBCXX_ASSERTIONS)
     add_link_options(-fsanitize=${SBX_SANITIZE})
 endif()
