@@ -8,7 +8,8 @@
 #include <cstring>
 
 #if defined(__x86_64__)
-#include <emmintrin.h>
+#include <cpuid.h>
+#include <immintrin.h>
 #else
 #include <arm_neon.h>
 #endif
@@ -16,26 +17,38 @@
 namespace sbx::text {
 namespace {
 
-constexpr std::ptrdiff_t width = 16;
+constexpr std::ptrdiff_t width = 32;
 using block = unsigned char __attribute__((vector_size(width)));
 using flags = signed char __attribute__((vector_size(width)));
 
-block load(const char* from) noexcept {
-    block bytes;
-    std::memcpy(&bytes, from, width);
-    return bytes;
+// Each way to gather one bit from each lane. The rest is written once, and the compiler lowers it to the
+// instructions of the function that it is inlined into.
+#if defined(__x86_64__)
+std::uint64_t baseline_bits(const flags& lanes) noexcept {
+    const auto [low, high] = std::bit_cast<std::array<__m128i, 2>>(lanes);
+    return static_cast<unsigned>(_mm_movemask_epi8(low) | (_mm_movemask_epi8(high) << 16));
 }
 
-// One bit for each lane.
-unsigned bits(flags lanes) noexcept {
-#if defined(__x86_64__)
-    return static_cast<unsigned>(_mm_movemask_epi8(std::bit_cast<__m128i>(lanes)));
-#else
-    constexpr uint8x16_t weights = {1, 2, 4, 8, 16, 32, 64, 128, 1, 2, 4, 8, 16, 32, 64, 128};
-    const uint8x16_t weighted = vandq_u8(std::bit_cast<uint8x16_t>(lanes), weights);
-    return vaddv_u8(vget_low_u8(weighted)) | (unsigned{vaddv_u8(vget_high_u8(weighted))} << 8);
-#endif
+[[gnu::target("avx2")]] std::uint64_t avx2_bits(const flags& lanes) noexcept {
+    return static_cast<unsigned>(_mm256_movemask_epi8(reinterpret_cast<__m256i>(lanes)));
 }
+
+[[gnu::target("xsave")]] bool has_avx2() noexcept {
+    constexpr unsigned saves_wide_registers = 6;
+    auto [a, b, c, d] = std::array<unsigned, 4>{};
+    __get_cpuid(1, &a, &b, &c, &d);
+    if ((c & bit_OSXSAVE) == 0 || (_xgetbv(0) & saves_wide_registers) != saves_wide_registers) return false;
+    return __get_cpuid_count(7, 0, &a, &b, &c, &d) != 0 && (b & bit_AVX2) != 0;
+}
+#else
+std::uint64_t baseline_bits(const flags& lanes) noexcept {
+    constexpr uint8x16_t weights = {1, 2, 4, 8, 16, 32, 64, 128, 1, 2, 4, 8, 16, 32, 64, 128};
+    const auto [low, high] = std::bit_cast<std::array<uint8x16_t, 2>>(lanes);
+    uint8x16_t sums = vpaddq_u8(vandq_u8(low, weights), vandq_u8(high, weights));
+    sums = vpaddq_u8(sums, sums);
+    return vgetq_lane_u32(vreinterpretq_u32_u8(vpaddq_u8(sums, sums)), 0);
+}
+#endif
 
 struct spelling {
     char text[7];
@@ -57,18 +70,19 @@ constexpr auto spellings = [] {
 
 // Reads at `in` and writes at `out`. Copies are of fixed size and may overshoot, into slack that the
 // caller provides.
+template <std::uint64_t Bits(const flags&) noexcept>
 struct escaper {
     const char* in;
     const char* end;
     char* out;
 
-    void spell(char byte) noexcept {
+    [[gnu::always_inline]] void spell(char byte) noexcept {
         const spelling& entry = spellings[static_cast<unsigned char>(byte)];
         std::memcpy(out, &entry, sizeof entry);
         out += entry.length;
     }
 
-    void one_character() noexcept {
+    [[gnu::always_inline]] void one_character() noexcept {
         // A single, rarely taken branch, so that random bytes do not defeat the predictor.
         const unsigned lead = static_cast<unsigned char>(in[0]);
         const char second = in + 1 < end ? in[1] : '\0';
@@ -86,7 +100,7 @@ struct escaper {
     }
 
     // Copies one block, spelling out the bytes that `special` marks.
-    void copy_block(unsigned special) noexcept {
+    [[gnu::always_inline]] void copy_block(std::uint64_t special) noexcept {
         int done = 0;
         for (; special != 0; special &= special - 1) {
             const int at = std::countr_zero(special);
@@ -101,34 +115,38 @@ struct escaper {
     }
 
     // The lanes that start an overlong form, a surrogate, a value past U+10FFFF or a line separator.
-    unsigned unusual_leads(block first) const noexcept {
-        const block second = load(in + 1);
+    [[gnu::always_inline]] std::uint64_t unusual_leads(const block& first) const noexcept {
+        block second;
+        block third;
+        std::memcpy(&second, in + 1, width);
+        std::memcpy(&third, in + 2, width);
         const flags below_a0 = (second & 0x20) == 0;
         const flags below_90 = (second & 0x30) == 0;
-        return bits(((first & 0xFE) == 0xC0) | (first > 0xF4) | ((first == 0xE0) & below_a0) |
+        return Bits(((first & 0xFE) == 0xC0) | (first > 0xF4) | ((first == 0xE0) & below_a0) |
                     ((first == 0xED) & ~below_a0) | ((first == 0xF0) & below_90) |
                     ((first == 0xF4) & ~below_90) | ((first == 0xC2) & (second == 0x85)) |
-                    ((first == 0xE2) & (second == 0x80) & ((load(in + 2) & 0xFE) == 0xA8)));
+                    ((first == 0xE2) & (second == 0x80) & ((third & 0xFE) == 0xA8)));
     }
 
     // Takes blocks for as long as they are ordinary text, and stops at the start of a character.
-    void ordinary_blocks() noexcept {
-        unsigned owed = 0;  // The continuation bytes that the last block's last character still needs.
+    [[gnu::always_inline]] void ordinary_blocks() noexcept {
+        std::uint64_t owed = 0;  // The continuation bytes that the last block's last character still needs.
         while (end - in >= 2 * width) {
-            const block first = load(in);
-            const unsigned high = bits(first >= 0x80);
+            block first;
+            std::memcpy(&first, in, width);
+            const std::uint64_t high = Bits(first >= 0x80);
             if ((high | owed) != 0) {
-                // Doubling brings each next bit to the top, where `bits` reads it.
+                // Doubling brings each next bit to the top, where `Bits` reads it.
                 const block times_2 = first + first;
                 const block times_4 = times_2 + times_2;
-                const unsigned leads = high & bits(times_2 >= 0x80);
-                const unsigned of_three = leads & bits(times_4 >= 0x80);
-                const unsigned of_four = of_three & bits(times_4 + times_4 >= 0x80);
-                const unsigned expected = owed | leads << 1 | of_three << 2 | of_four << 3;
-                if ((expected & 0xFFFF) != (high & ~leads) || unusual_leads(first) != 0) break;
+                const std::uint64_t leads = high & Bits(times_2 >= 0x80);
+                const std::uint64_t of_three = leads & Bits(times_4 >= 0x80);
+                const std::uint64_t of_four = of_three & Bits(times_4 + times_4 >= 0x80);
+                const std::uint64_t expected = owed | leads << 1 | of_three << 2 | of_four << 3;
+                if ((expected & UINT32_MAX) != (high & ~leads) || unusual_leads(first) != 0) break;
                 owed = expected >> width;
             }
-            copy_block(bits((first < 0x20) | (first == '"') | (first == '\\')));
+            copy_block(Bits((first < 0x20) | (first == '"') | (first == '\\')));
         }
         if (owed == 0) return;
         do {
@@ -136,14 +154,31 @@ struct escaper {
         } while (is_continuation(*--in));
     }
 
-    void run() noexcept {
+    [[gnu::always_inline]] char* run() noexcept {
         while (in < end) {
             ordinary_blocks();
-            const char* const stop = end - in > 4 * width ? in + (4 * width) : end;
+            const char* const stop = end - in > 2 * width ? in + (2 * width) : end;
             while (in < stop) one_character();
         }
+        return out;
     }
 };
+
+#if defined(__x86_64__)
+[[gnu::target("avx2"), gnu::flatten]] char* escape_with_avx2(std::string_view bytes, char* out) noexcept {
+    return escaper<avx2_bits>{bytes.data(), bytes.data() + bytes.size(), out}.run();
+}
+#endif
+
+char* escape(std::string_view bytes, char* out) noexcept {
+#if defined(__x86_64__)
+    if (bytes.size() >= 1024) {  // Short text gains little, and a virtual machine is slow to answer cpuid.
+        static const bool is_wide = has_avx2();
+        if (is_wide) return escape_with_avx2(bytes, out);
+    }
+#endif
+    return escaper<baseline_bits>{bytes.data(), bytes.data() + bytes.size(), out}.run();
+}
 
 }  // namespace
 
@@ -155,9 +190,7 @@ void append_escaped(std::string& out, std::string_view bytes) {
             bytes.size() > slice_bytes ? whole_characters(bytes.substr(0, slice_bytes)) : bytes;
         const std::size_t used = out.size();
         out.resize_and_overwrite(used + (slice.size() * worst_growth) + width, [&](char* data, std::size_t) {
-            escaper state{slice.data(), slice.data() + slice.size(), data + used};
-            state.run();
-            return static_cast<std::size_t>(state.out - data);
+            return static_cast<std::size_t>(escape(slice, data + used) - data);
         });
         bytes.remove_prefix(slice.size());
     }

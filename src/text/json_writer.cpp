@@ -2,6 +2,8 @@
 
 #include "sbx/text/json_string.hpp"
 
+#include <utility>
+
 namespace sbx::text {
 
 void append_json(std::string& out, std::string_view value) {
@@ -15,10 +17,8 @@ void append_json(std::string& out, std::span<const std::string> values) {
 }
 
 std::string& json_object::key(std::string_view name) {
-    if (!empty_) out_ += ',';
-    empty_ = false;
-    append_json(out_, name);
-    return out_ += ':';
+    append(out_, std::exchange(empty_, false) ? "\"" : ",\"", name, "\":");
+    return out_;
 }
 
 }  // namespace sbx::text

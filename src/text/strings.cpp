@@ -9,7 +9,13 @@
 namespace sbx::text {
 
 void append_all(std::string& out, std::initializer_list<fragment> parts) {
-    for (const fragment& part : parts) out += part.view();
+    std::size_t size = out.size();
+    for (const fragment& part : parts) size += part.view().size();
+    out.resize_and_overwrite(size, [&, used = out.size()](char* data, std::size_t) {
+        data += used;
+        for (const fragment& part : parts) data = std::ranges::copy(part.view(), data).out;
+        return size;
+    });
 }
 
 std::string quoted(std::string_view operand) {

@@ -37,7 +37,7 @@ void append_json(std::string& out, const std::optional<Value>& value) {
 }
 
 // Writes one compact object straight into a buffer. Keys appear in the order given, and the API's
-// are sorted, so callers give them sorted.
+// are sorted, so callers give them sorted. Keys are the program's own words, and are not escaped.
 class json_object {
 public:
     explicit json_object(std::string& out) : out_{out} { out_ += '{'; }
