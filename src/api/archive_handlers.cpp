@@ -40,7 +40,7 @@ task<sandbox::running> run_tar(sandbox::sandbox& box, const files::path& directo
     sandbox::exec_request request{
         .program = std::move(argv), .cwd = directory.shown(), .options = std::move(options), .listed = false};
     request.env = {
-        {"PATH", text::cat(sandbox::system_path, path == box.base().env.end() ? "" : ":" + path->second)},
+        {"PATH", text::cat(keeper::system_path, path == box.base().env.end() ? "" : ":" + path->second)},
         {"LC_ALL", "C"},
         {"TAR_OPTIONS", ""},
         {"GZIP", ""}};

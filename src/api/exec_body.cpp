@@ -47,14 +47,14 @@ void parse_id(const json_fields& body, process::label& into) {
     into.fingerprint = auth::sha256(body.canonical()) + (into.background ? "b" : "f");
 }
 
-void parse_input_and_output(const json_fields& body, answer_form form, process::run_options& into) {
+void parse_input_and_output(json_fields& body, answer_form form, process::run_options& into) {
     const std::string encoding = body.text("encoding").value_or("utf-8");
     into.format.is_text = !text::equal_ignoring_case(encoding, "base64");
     if (into.format.is_text && !text::equal_ignoring_case(encoding, "utf-8") &&
         !text::equal_ignoring_case(encoding, "utf8")) {
         body.refuse("encoding", "must be \"utf-8\" or \"base64\"");
     }
-    into.input = body.text("stdin");
+    into.input = body.take_text("stdin");
     if (into.input && !into.format.is_text) {
         into.input = text::from_base64(*into.input);
         if (!into.input) body.refuse("stdin", "is not valid base64");
@@ -81,7 +81,7 @@ process::terminal_size parse_terminal_size(const json_fields& size) {
             static_cast<std::uint16_t>(size.count("cols", 1, UINT16_MAX).value_or(usual.cols))};
 }
 
-exec_body parse_exec_body(const json_fields& body, placement where) {
+exec_body parse_exec_body(json_fields& body, placement where) {
     body.allow_only({"background", "cmd", "cwd", "encoding", "env", "grace", "id", "keep_stdin",
                      "max_output_bytes", "merge_stderr", "pty", "session", "shell", "stdin", "stream", "tag",
                      "timeout", "user"});

@@ -1,6 +1,7 @@
 #include "sbx/api/exec_body.hpp"
 #include "sbx/api/exit_json.hpp"
 #include "sbx/api/handlers.hpp"
+#include "sbx/io/workers.hpp"
 #include "sbx/text/json_writer.hpp"
 
 namespace sbx::api {
@@ -48,12 +49,19 @@ task<> answer_at_exit(http::exchange& request, sandbox::running& started) {
     std::string out;
     collector heard;
     co_await pump_events(request, started.output, heard, out);
-    write_whole_answer(out, *started.entry, heard);
+    co_await io::compute(heard.size(), [&] { write_whole_answer(out, *started.entry, heard); });
     co_await request.respond(out);
 }
 
+task<exec_body> read_exec_body(http::exchange& request, placement where) {
+    json_fields fields = co_await read_json(request, exec_body_bytes);
+    exec_body body;
+    co_await fields.examine([&] { body = parse_exec_body(fields, where); });
+    co_return body;
+}
+
 task<> execute(call& current, placement where) {
-    exec_body body = parse_exec_body(co_await read_json(current.request, exec_body_bytes), where);
+    exec_body body = co_await read_exec_body(current.request, where);
     if (current.host.pool != nullptr) {
         if (body.request.user)
             sys::fail_invalid("field 'user' is for dedicated mode; a pool sandbox has a uid of its own");

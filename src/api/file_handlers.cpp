@@ -107,17 +107,18 @@ task<> read_file(call& current) {
 task<> write_file(call& current) {
     const files::path where = named_path(current);
     const files::write_options options = parse_write_options(current.query);
-    // A small body has come with the head, and takes a single visit to a worker.
+    const io::worker_owned later{std::make_shared<files::freed_later>()};
+    // A small body has come with the head, and is a single job.
     const std::optional<std::string_view> whole = current.request.take_whole_body();
     std::uint64_t size = whole.value_or("").size();
     if (whole) {
-        co_await current.box->work([&] { files::write(where, options, *whole); });
+        co_await current.box->work([&] { files::write(where, options, *whole, *later.object); });
     } else {
         io::worker_owned<files::upload> held;
         co_await current.box->work([&] { held.object = std::make_shared<files::upload>(where, options); });
         size = co_await current.request.read_body_into(held.object->sink(), held.object->offset(),
                                                        held.object->most_bytes(), where.shown());
-        co_await current.box->work([&] { std::exchange(held.object, nullptr)->commit(size); });
+        co_await current.box->work([&] { std::exchange(held.object, nullptr)->commit(size, *later.object); });
     }
     std::string out;
     text::json_object{out}.add("path", where.shown()).add("size", size).close();

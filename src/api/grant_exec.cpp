@@ -49,14 +49,14 @@ bool gets_private_view(const grant_call& current) {
     return obstacle.empty();
 }
 
-run_plan plan_run(const grant_call& current, const json_fields& body, delivery how) {
+run_plan plan_run(const grant_call& current, json_fields& body, delivery how) {
     const grant_options& options = current.host.options;
     body.allow_only({"argv", "code", "env", "language", "max_output_bytes", "rlimits", "stdin", "timeout_ms",
                      "trace_id", "workdir"});
     if (body.text("language").value_or("python") != "python") body.refuse("language", "must be \"python\"");
     run_plan plan{.trace_id = body.text("trace_id").value_or(""),
                   .setup = {.workdir = body.c_string("workdir"),
-                            .script = body.text("code"),
+                            .script = body.take_text("code"),
                             .env = options.allowed_env,
                             .limits = choose_limits(options, current.granted.limits,
                                                     parse_limits(body.object("rlimits"))),
@@ -73,7 +73,7 @@ run_plan plan_run(const grant_call& current, const json_fields& body, delivery h
     plan.request.options = {
         .timeout = std::chrono::milliseconds{std::min(body.count("timeout_ms").value_or(UINT64_MAX),
                                                       options.max_timeout_ms)},
-        .input = body.text("stdin"),
+        .input = body.take_text("stdin"),
         .kill_survivors = true,
         .format = {.is_text = how == delivery::buffered, .cap = process::output_cap{.head = most_output}}};
     return plan;
@@ -144,8 +144,8 @@ task<> clear_away(grant_run& run) {
 
 task<> execute(grant_call& current, delivery how) {
     grant_host& host = current.host;
-    const json_fields body = co_await read_json(current.request, exec_body_bytes);
-    current.require_binding(current.granted.body_hash, exec_hash(body));
+    json_fields body = co_await read_json(current.request, exec_body_bytes);
+    co_await body.examine([&] { current.require_binding(current.granted.body_hash, exec_hash(body)); });
     run_plan plan = plan_run(current, body, how);
     if (current.granted.fields) {
         const std::string unbound =

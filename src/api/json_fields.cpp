@@ -13,14 +13,17 @@ namespace sbx::api {
 
 using nlohmann::json;
 
+
 json_fields json_fields::parse(std::string_view document, std::string_view what) {
-    auto value = std::make_shared<const json>(parse_json(document, what));
+    auto value = std::make_shared<json>(parse_json(document, what));
     if (!value->is_object())
         sys::fail_invalid(text::cat(what, " must be a JSON object, not ", value->type_name()));
-    return {std::move(value), ""};
+    json_fields fields{std::move(value), ""};
+    fields.document_bytes_ = document.size();
+    return fields;
 }
 
-const json* json_fields::find(std::string_view name) const {
+json* json_fields::find(std::string_view name) const {
     const auto found = value_->find(name);
     return found == value_->end() || found->is_null() ? nullptr : &*found;
 }
@@ -44,6 +47,11 @@ std::optional<std::string> json_fields::text(std::string_view name) const {
     if (!has(name)) return std::nullopt;
     if (!has_text(name)) refuse(name, "must be a string");
     return find(name)->get_ref<const std::string&>();
+}
+
+std::optional<std::string> json_fields::take_text(std::string_view name) {
+    if (!has_text(name)) return text(name);
+    return std::exchange(find(name)->get_ref<std::string&>(), {});
 }
 
 std::string json_fields::required_text(std::string_view name) const {
@@ -89,7 +97,7 @@ std::optional<io::clock::duration> json_fields::seconds(std::string_view name) c
 }
 
 std::optional<json_fields> json_fields::object(std::string_view name) const {
-    const json* value = find(name);
+    json* const value = find(name);
     if (value == nullptr) return std::nullopt;
     if (!value->is_object()) refuse(name, "must be an object");
     return json_fields{{value_, value}, text::cat(prefix_, name, ".")};
@@ -146,12 +154,15 @@ std::string json_fields::canonical(const json_fields* defaults) const {
     return merged.dump();
 }
 
+task<> json_fields::examine(std::function<void()> job) const {
+    return io::compute(document_bytes_, std::move(job));
+}
+
 task<json_fields> read_json(http::exchange& request, std::size_t limit) {
-    constexpr std::size_t quick_bytes = 32 << 10;
     const std::string body = co_await request.read_body(limit);
-    if (body.size() <= quick_bytes) co_return json_fields::parse(body);
-    co_return co_await io::offload([&] { return json_fields::parse(body); },
-                                   body.size() > json_body_bytes / 4 ? io::lane::bulk : io::lane::brief);
+    std::optional<json_fields> fields;
+    co_await io::compute(body.size(), [&] { fields = json_fields::parse(body); });
+    co_return std::move(fields).value();
 }
 
 io::clock::duration from_seconds(double seconds) noexcept {

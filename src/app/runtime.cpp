@@ -106,8 +106,8 @@ task<> runtime::serve(http::service& api, mode current) {
     const int abi = parent_.host().landlock_abi;
     server_.start(api);
     log::info("sbx-server " SBX_VERSION " listening on ", address_, " (mode: ", current.name,
-              ", auth: ", current.needs_credentials ? "required" : "DISABLED", ", landlock: abi ", abi, " [",
-              text::join(confine::landlock::feature_names(abi), ", "), "]", current.details, ")");
+              ", auth: ", current.needs_credentials ? "required" : "DISABLED", ", ",
+              confine::landlock::describe(abi), current.details, ")");
     if (current.until_idle) io::spawn("idle watch", stop_when_idle(current.until_idle));
     while (stop_reason_.empty()) co_await stopping_.wait();
 

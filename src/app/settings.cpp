@@ -17,6 +17,10 @@ std::optional<std::string> read_token_file(const std::string& path) try {
     sys::fail_invalid(text::cat("SBX_TOKEN_FILE: ", error.what()));
 }
 
+bool has_token(const variables& env) {
+    return env.text("SBX_TOKEN") || env.text("SBX_TOKEN_FILE");
+}
+
 token_settings read_token_settings(variables& env, flags given) {
     token_settings access{.token = env.take_secret("SBX_TOKEN"),
                           .token_file = env.take_secret("SBX_TOKEN_FILE")};
@@ -69,9 +73,8 @@ sandbox::settings read_sandbox_defaults(const variables& env) {
 pool_settings read_pool_settings(variables& env, flags given) {
     pool_settings pool{.access = read_token_settings(env, given),
                        .homes = env.text("SBX_HOMES_DIR").value_or("/sbx/homes")};
-    const auto least = static_cast<int>(
-        env.count("SBX_MIN_LANDLOCK_ABI", 0, 1000).value_or(confine::landlock::abi_with_scopes));
-    pool.least_landlock_abi = given.allow_unconfined ? 0 : std::max(least, 1);
+    const int least = least_landlock_abi(env);
+    pool.least_landlock_abi = given.allow_unconfined ? 0 : least;
     pool.options = {.capacity = env.count("SBX_CAPACITY", 1, billion).value_or(64),
                     .uids = read_uid_range(env),
                     .passed = env.select(env.text("SBX_PASS_ENV").value_or("")),
@@ -105,7 +108,7 @@ void confine_to_loopback(listen_settings& listen, const variables& env, bool is_
 }  // namespace
 
 bool selects_grant_mode(const variables& env) {
-    if (env.text("SBX_TOKEN") || env.text("SBX_TOKEN_FILE")) return false;
+    if (has_token(env)) return false;
     return env.flag("SANDBOX_AUTH_ENABLED") == false || env.text("SANDBOX_AUTH_SECRET");
 }
 
@@ -126,6 +129,13 @@ int usable_landlock_abi(const variables& env) {
                     static_cast<int>(env.count("SBX_MAX_LANDLOCK_ABI", 0, 1000).value_or(1000)));
 }
 
+int least_landlock_abi(const variables& env) {
+    return std::max(
+        static_cast<int>(
+            env.count("SBX_MIN_LANDLOCK_ABI", 0, 1000).value_or(confine::landlock::abi_with_scopes)),
+        1);
+}
+
 settings read_settings(variables& env, flags given) {
     settings chosen{.listen = read_listen_settings(env),
                     .max_connections = env.count("SBX_MAX_CONNECTIONS", 1, billion).value_or(10'000),
@@ -133,8 +143,7 @@ settings read_settings(variables& env, flags given) {
                     .landlock_abi = usable_landlock_abi(env),
                     .log_level = read_log_level(env)};
     const bool grants = selects_grant_mode(env);
-    const bool is_open = grants ? env.flag("SANDBOX_AUTH_ENABLED") == false
-                                : !env.text("SBX_TOKEN") && !env.text("SBX_TOKEN_FILE");
+    const bool is_open = grants ? env.flag("SANDBOX_AUTH_ENABLED") == false : !has_token(env);
     if (grants) {
         chosen.log_directory = env.text("SANDBOX_LOG_DIR");
         chosen.mode = read_grant_settings(env);

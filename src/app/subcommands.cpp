@@ -52,15 +52,6 @@ std::string read_standard_input() {
     return bytes;
 }
 
-task<std::string> obstacle_to_confinement(process::supervisor& parent) {
-    try {
-        co_await sandbox::try_confinement(parent, {});
-    } catch (const sys::failure& error) {
-        co_return error.what();
-    }
-    co_return "";
-}
-
 void print_verdict(std::string_view subject, std::string_view obstacle, std::string_view if_possible = "") {
     print_line(subject, obstacle.empty() ? ": yes" : ": NO: ", obstacle.empty() ? if_possible : obstacle);
 }
@@ -91,15 +82,14 @@ task<> print_host_report(const variables& env) {
     process::supervisor parent{
         {.kind = confine::separation::shared_uid, .landlock_abi = abi, .hidden = confine::secret_places()},
         0};
-    const std::string unconfinable = co_await obstacle_to_confinement(parent);
+    const std::string unconfinable = co_await sandbox::obstacle_to(parent, {});
     std::string no_view = co_await sandbox::try_private_view(parent);
     if (!no_view.empty() && !no_view.starts_with("the image"))
         no_view += " (run as root with CAP_SYS_ADMIN and CAP_NET_ADMIN, under a profile that allows mount)";
-    const auto least =
-        static_cast<int>(env.count("SBX_MIN_LANDLOCK_ABI", 0, 1000).value_or(landlock::abi_with_scopes));
-    const std::string no_pool = unconfinable.empty() ? pool_obstacle(abi, std::max(least, 1)) : unconfinable;
+    const int least = least_landlock_abi(env);
+    const std::string no_pool = unconfinable.empty() ? pool_obstacle(abi, least) : unconfinable;
 
-    print_line("landlock: abi ", abi, " [", text::join(landlock::feature_names(abi), ", "), "]");
+    print_line(landlock::describe(abi));
     print_verdict("dedicated mode", "");
     print_verdict("  SBX_NETWORK=none", unconfinable,
                   abi < landlock::abi_with_tcp ? ", but commands cannot listen either; that needs Linux 6.7"
@@ -120,7 +110,7 @@ task<> probe_health(const variables& env) {
     const auto address =
         sys::socket_address::parse(host == "0.0.0.0" || host == "::" ? "127.0.0.1" : host, listen.port)
             .value();
-    sys::unique_fd socket = sys::own(sys::try_stream_socket(address.family()).release(), "make a socket");
+    sys::unique_fd socket = sys::own(sys::try_stream_socket(address.family()), "make a socket");
     if (::connect(socket.raw(), address.data(), address.size()) < 0 && errno != EINPROGRESS)
         sys::fail_with(errno, "connect to", address.to_string());
 

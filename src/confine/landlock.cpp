@@ -1,6 +1,7 @@
 #include "sbx/confine/landlock.hpp"
 
 #include "sbx/sys/failure.hpp"
+#include "sbx/text/strings.hpp"
 
 #include <unistd.h>
 
@@ -30,6 +31,10 @@ std::vector<std::string> feature_names(int abi) {
     constexpr const char* by_abi[] = {"fs",          "refer",     "truncate",
                                       "no_tcp_bind", "ioctl_dev", "scoped_abstract_unix"};
     return {by_abi, by_abi + std::min(abi, abi_with_scopes)};
+}
+
+std::string describe(int abi) {
+    return text::cat("landlock: abi ", abi, " [", text::join(feature_names(abi), ", "), "]");
 }
 
 rule::rule(sys::unique_fd target, rights wanted) : file{std::move(target)}, allowed{wanted} {

@@ -18,9 +18,10 @@ public:
         if (kind_ != boundary::none) {
             push(where.names());
             reopen();
-        } else if (missing == parents::must_exist || !try_whole_parent()) {
-            here_ = open_or_fail(sys::working_directory, where.shown().starts_with('/') ? "/" : ".");
+        } else {
+            const std::string top = where.shown().starts_with('/') ? "/" : "./";
             push(split_path(where.shown()));
+            if (!try_whole_parent(top)) here_ = open_or_fail(sys::working_directory, top);
         }
     }
 
@@ -41,13 +42,11 @@ public:
     }
 
 private:
-    // The usual case of an upload: its directory is there, and one call opens it.
-    bool try_whole_parent() {
-        const std::string& whole = where_.shown();
-        const std::size_t slash = whole.rfind('/');
-        if (slash == whole.npos) return false;
-        here_ = sys::try_open(sys::working_directory, whole.substr(0, slash + 1), O_PATH | O_DIRECTORY);
-        if (here_) push(split_path(std::string_view{whole}.substr(slash)));
+    // The usual case: the directory is there, and one call opens it.
+    bool try_whole_parent(std::string parent) {
+        for (std::size_t i = pending_.size(); i > 1; --i) text::append(parent, pending_[i - 1], "/");
+        here_ = try_enter(sys::working_directory, parent);
+        if (here_ && !pending_.empty()) pending_.resize(1);
         return static_cast<bool>(here_);
     }
 
@@ -77,7 +76,7 @@ private:
     }
 
     sys::unique_fd open_or_fail(sys::fd_view from, const std::string& name) const {
-        return sys::own(try_enter(from, name).release(), "open", where_.shown());
+        return sys::own(try_enter(from, name), "open", where_.shown());
     }
 
     void reopen() {

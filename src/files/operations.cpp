@@ -41,7 +41,7 @@ public:
         // O_NONBLOCK: the sandbox may have put a FIFO at this name.
         flags |= O_NONBLOCK | (is_bounded_ ? O_NOFOLLOW : 0);
         sys::unique_fd file =
-            sys::own(sys::try_open(directory(), found_.name, flags).release(), "open", where_.shown());
+            sys::own(sys::try_open(directory(), found_.name, flags), "open", where_.shown());
         // A hard link can bring another's file into a home.
         if (const auto owner = where_.under().owner; owner && sys::status_of(file).st_uid != *owner) {
             sys::fail_invalid(text::cat("cannot open ", text::quoted(where_.shown()),
@@ -61,7 +61,7 @@ private:
 };
 
 std::string checked_directory(const location& found, const path& where) {
-    sys::own(sys::try_open(found.directory, found.name, O_PATH | O_DIRECTORY | O_NOFOLLOW).release(),
+    sys::own(sys::try_open(found.directory, found.name, O_PATH | O_DIRECTORY | O_NOFOLLOW),
              "use the directory", where.shown());
     return found.real_path;
 }

@@ -19,6 +19,7 @@ namespace sbx::files {
 namespace {
 
 constexpr std::uint64_t most_bytes_in_memory = 256 << 20;
+constexpr off_t small_file_bytes = 256 << 10;
 constexpr mode_t permission_bits = 07777;
 
 // /dev/null, /dev/zero and /dev/full, which never block.
@@ -122,7 +123,7 @@ void upload::stage() {
     sink_ = sys::make_memory_file({});
 }
 
-bool upload::try_rename() {
+bool upload::try_rename(freed_later& later) {
     if (existing_) {
         const sys::file_status staged = sys::status_of(sink_);
         const bool same_owner = staged.st_uid == existing_->st_uid && staged.st_gid == existing_->st_gid;
@@ -143,6 +144,8 @@ bool upload::try_rename() {
         sys::check(link_as(name), "write", where_.shown());
         staged_name_ = name;
     }
+    if (existing_ && existing_->st_blocks > 0 && existing_->st_size <= small_file_bytes)
+        later.hold(target_.directory, target_.name);
     if (::renameat(directory, staged_name_.c_str(), directory, target_.name.c_str()) < 0) {
         if (errno == EBUSY || errno == EXDEV) return false;  // The file is a mount point.
         sys::fail_with(errno, "write", where_.shown());
@@ -162,7 +165,7 @@ void upload::copy_in_place(std::uint64_t size) {
     sys::check(::ftruncate(file.raw(), static_cast<off_t>(size)), "truncate", where_.shown());
 }
 
-void upload::commit(std::uint64_t body_bytes) {
+void upload::commit(std::uint64_t body_bytes, freed_later& later) {
     const sys::acting_as owner{where_.under().owner};
     if (options_.truncate_to)
         sys::check(::ftruncate(sink_.raw(), static_cast<off_t>(*options_.truncate_to)), "truncate",
@@ -173,22 +176,22 @@ void upload::commit(std::uint64_t body_bytes) {
     } else if (method_ == method::kernel_file) {
         // These files take their value in a single write.
         const std::string value = sys::read_at(sink_, 0, body_bytes, where_.shown());
-        const sys::unique_fd file =
-            sys::own(sys::try_open(target_.directory, target_.name, O_WRONLY | O_NONBLOCK).release(), "write",
-                     where_.shown());
+        const sys::unique_fd file = sys::own(
+            sys::try_open(target_.directory, target_.name, O_WRONLY | O_NONBLOCK), "write", where_.shown());
         sys::check(::write(file.raw(), value.data(), value.size()), "write", where_.shown());
-    } else if (method_ == method::copy_in_place || !try_rename()) {
+    } else if (method_ == method::copy_in_place || !try_rename(later)) {
         copy_in_place(options_.truncate_to.value_or(body_bytes));
     }
     // Network file systems report a failed write only now.
     sys::check(::close(sink_.release()), "write", where_.shown());
 }
 
-void write(const path& where, const write_options& options, std::string_view bytes) {
+void write(const path& where, const write_options& options, std::string_view bytes, freed_later& later) {
+    const sys::acting_as owner{where.under().owner};
     upload file{where, options};
     if (bytes.size() > file.most_bytes()) sys::fail_with(EFBIG, "write", where.shown());
     sys::write_at(file.sink(), bytes, file.offset(), where.shown());
-    file.commit(bytes.size());
+    file.commit(bytes.size(), later);
 }
 
 }  // namespace sbx::files

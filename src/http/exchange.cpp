@@ -69,7 +69,9 @@ std::optional<std::string_view> exchange::take_whole_body() {
 
 task<std::string> exchange::read_body(std::size_t limit) {
     require_within(request().length, limit);
-    std::string body{connection_.client.take_body()};
+    std::string body;
+    body.reserve(request().length);  // Not resident until it arrives.
+    body = connection_.client.take_body();
     while (connection_.client.has_unread_body() && body.size() <= limit) body += co_await read_some();
     require_within(body.size(), limit);
     co_return body;

@@ -4,6 +4,7 @@
 
 #include <boost/asio/co_spawn.hpp>
 #include <boost/asio/executor_work_guard.hpp>
+#include <boost/asio/post.hpp>
 
 namespace sbx::io {
 namespace {
@@ -11,6 +12,7 @@ namespace {
 namespace asio = boost::asio;
 
 void start(task<> work, std::function<void(std::exception_ptr)> done) {
+
     asio::co_spawn(context(), std::move(work), std::move(done));
 }
 
@@ -53,6 +55,10 @@ void spawn(const char* name, task<> work) {
             log::warn(name, ": ", error.what());
         }
     });
+}
+
+void defer(std::function<void()> handler) {
+    asio::post(context(), std::move(handler));
 }
 
 task<> sleep_for(clock::duration delay) {

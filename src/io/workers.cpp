@@ -60,6 +60,13 @@ task<> run_on_worker(std::function<void()> job, lane where) {
     if (escaped) std::rethrow_exception(escaped);
 }
 
+task<> compute(std::size_t bytes, std::function<void()> job) {
+    constexpr std::size_t quick_bytes = 32 << 10;
+    constexpr std::size_t brief_bytes = 2 << 20;
+    if (bytes <= quick_bytes) co_return job();
+    co_await run_on_worker(std::move(job), bytes <= brief_bytes ? lane::brief : lane::bulk);
+}
+
 void release_on_worker(std::shared_ptr<void> object) noexcept try {
     threads_of(lane::bulk).executor().execute([object = std::move(object)] {});
 } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): it has been released here instead.

@@ -43,7 +43,7 @@ std::vector<char*> pointers_to(const std::vector<std::string>& strings) {
 std::vector<std::string> candidate_programs(const spawn& wanted) {
     const std::string& name = wanted.argv.at(0);
     if (name.empty() || name.size() > NAME_MAX || name.contains('/')) return {name};
-    std::string_view search_path = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+    std::string_view search_path = system_path;
     for (const std::string_view variable : wanted.environment) {
         if (variable.starts_with("PATH=")) search_path = variable.substr(5);
     }

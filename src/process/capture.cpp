@@ -9,7 +9,7 @@ namespace sbx::process {
 namespace {
 
 constexpr std::size_t default_pipe_bytes = 64 << 10;
-constexpr std::size_t busy_pipe_bytes = 1 << 20;
+
 constexpr std::size_t read_bytes = 128 << 10;
 constexpr std::size_t backlog_bytes = 64 << 10;  // Beyond this: stop reading the pipes.
 
@@ -22,11 +22,12 @@ void capture::watch(source from, sys::unique_fd pipe, std::function<void()> on_e
     on_end_ = std::move(on_end);
     stream& opened = streams_[std::to_underlying(from)];
     opened.pipe = io::watched_fd{std::move(pipe)};
+    opened.is_open = true;
     await_bytes(opened);
 }
 
 void capture::await_bytes(stream& from) {
-    if (!from.pipe) return;
+    if (!from.is_open) return;
     from.paused = !finished_ && log_.backlog() >= backlog_bytes;
     if (from.paused) return;
     // The callback keeps the capture alive for as long as something holds the pipe's other end.
@@ -49,15 +50,15 @@ std::size_t capture::read_once(stream& from) {
     const ssize_t got = ::read(from.pipe.raw(), buffer, sizeof buffer);
     if (got < 0 && errno == EAGAIN) return 0;
     if (got <= 0) {  // A terminal ends with EIO.
-        from.pipe = {};
+        from.is_open = false;
+        if (finished_) from.pipe = {};
         if (!has_open_pipes() && on_end_) on_end_();
         return 0;
     }
     const auto size = static_cast<std::size_t>(got);
     if (finished_) return size;
-    if (size >= default_pipe_bytes / 2 && !log_.keeps_output() && !std::exchange(from.enlarged, true)) {
-        ::fcntl(from.pipe.raw(), F_SETPIPE_SZ, busy_pipe_bytes);
-    }
+    if (size >= default_pipe_bytes / 2 && !log_.keeps_output() && !std::exchange(from.enlarged, true))
+        sys::enlarge_pipe(from.pipe);
     record([&] { from.filter.feed({buffer, size}, log_); });
     grew.notify();
     return size;
@@ -65,7 +66,7 @@ std::size_t capture::read_once(stream& from) {
 
 void capture::take_the_rest() {
     for (stream& from : streams_) {
-        if (!from.pipe) continue;
+        if (!from.is_open) continue;
         int held = 0;
         ::ioctl(from.pipe.raw(), FIONREAD, &held);
         // A terminal does not count all that it holds.
@@ -84,6 +85,12 @@ void capture::finish() {
     on_end_ = nullptr;
     for (stream& from : streams_) await_bytes(from);
     grew.notify();
+    // Freeing the pipes takes a tenth of what the server adds to a short command, so its readers go first.
+    io::defer([self = shared_from_this()] {
+        for (stream& from : self->streams_) {
+            if (!from.is_open) from.pipe = {};
+        }
+    });
 }
 
 void capture::move_lead(std::optional<std::uint64_t> cursor) {

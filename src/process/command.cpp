@@ -14,12 +14,6 @@ constexpr auto linger = 250ms;
 
 }  // namespace
 
-std::string_view name_of(exit_reason reason) noexcept {
-    constexpr std::string_view names[] = {"exited", "signaled",      "timeout",
-                                          "killed", "out_of_memory", "shutdown"};
-    return names[std::to_underlying(reason)];
-}
-
 command::command(std::shared_ptr<keeper_slot> keeper, run_options options)
     : keeper_{std::move(keeper)}, options_{std::move(options)},
       output_{std::make_shared<capture>(options_.format,

@@ -23,12 +23,15 @@ namespace {
     };
     const bool host_is_full =
         outcome.failed == keeper::step::fork || outcome.failed == keeper::step::descriptors;
-    sys::fail(host_is_full ? sys::cause::exhausted : sys::cause::cannot_start,
-              text::cat("failed to spawn ", text::quoted(wanted.argv.at(0)), ": ", context(),
-                        sys::describe_errno(outcome.error)));
+    refuse_to_spawn(wanted, host_is_full ? sys::cause::exhausted : sys::cause::cannot_start,
+                    context() + sys::describe_errno(outcome.error));
 }
 
 }  // namespace
+
+void refuse_to_spawn(const keeper::spawn& wanted, sys::cause kind, std::string_view why) {
+    sys::fail(kind, text::cat("failed to spawn ", text::quoted(wanted.argv.at(0)), ": ", why));
+}
 
 std::shared_ptr<outgoing> command::connect(launch_order& order) {
     keeper::spawn& wanted = order.spawn;
@@ -60,6 +63,8 @@ std::shared_ptr<outgoing> command::connect(launch_order& order) {
         if (options_.input || options_.keep_stdin) {
             sys::pipe_ends ends = sys::make_pipe();
             sys::set_nonblocking(ends.write);
+            if (options_.input && options_.input->size() > sys::large_pipe_bytes / 4)
+                sys::enlarge_pipe(ends.write);
             input_.open(std::move(ends.write), input::kind::pipe);
             hand_over(STDIN_FILENO, std::move(ends.read));
         }
@@ -108,10 +113,8 @@ task<> command::launch(launch_order order) {
         if (state.refusal) std::rethrow_exception(state.refusal);
     }
     if (state.start && state.start->failed != keeper::step::none) fail_to_spawn(order.spawn, *state.start);
-    if (state.host_pid == 0) {
-        sys::fail(sys::cause::exhausted, text::cat("failed to spawn ", text::quoted(order.spawn.argv.at(0)),
-                                                   ": the sandbox's keeper does not answer"));
-    }
+    if (state.host_pid == 0)
+        refuse_to_spawn(order.spawn, sys::cause::exhausted, "the sandbox's keeper does not answer");
 }
 
 }  // namespace sbx::process

@@ -74,15 +74,16 @@ void homes::furnish(const files::tree& home, uid_t owner) {
     if (make_new(sys::parent_of(proxy_directory))) make_new(proxy_directory);  // An old one may be a link.
 }
 
-bool homes::remove_if_untouched(const std::string& id, files::emptied_directories& emptied) const {
+bool homes::remove_if_untouched(const std::string& id, files::freed_later& later) const {
     const std::string home = sys::join_path(path_, id);
     const std::string own = sys::join_path(home, sys::parent_of(proxy_directory));
     // The sandbox may have made a link of it, but no process is left to do so now.
     if (const auto status = sys::status_at(sys::working_directory, own); status && S_ISDIR(status->st_mode)) {
-        emptied.remove(sys::working_directory, sys::join_path(home, proxy_directory));
+        later.remove_directory(sys::working_directory, sys::join_path(home, proxy_directory));
     }
-    for (const std::string& path : {own, home + "/.tmp"}) emptied.remove(sys::working_directory, path);
-    return emptied.remove(sys::working_directory, home) || errno == ENOENT;
+    for (const std::string& path : {own, home + "/.tmp"})
+        later.remove_directory(sys::working_directory, path);
+    return later.remove_directory(sys::working_directory, home) || errno == ENOENT;
 }
 
 std::map<std::string, uid_t> homes::leftovers(const uid_range& range) const {

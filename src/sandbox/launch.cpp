@@ -39,8 +39,7 @@ void require_passable(const keeper::spawn& wanted) {
             bytes += one.size() > longest_argument ? most_bytes : one.size() + sizeof(char*);
     }
     if (bytes < most_bytes && wanted.directory.size() < most_bytes) return;
-    sys::fail(sys::cause::cannot_start, text::cat("failed to spawn ", text::quoted(wanted.argv.at(0)), ": ",
-                                                  sys::describe_errno(E2BIG)));
+    process::refuse_to_spawn(wanted, sys::cause::cannot_start, sys::describe_errno(E2BIG));
 }
 
 void set_identity(keeper::spawn& wanted, const sys::identity& who) {

@@ -40,7 +40,7 @@ environment environment_of(const member& who, const std::string& home, const env
     environment env = who.chosen->env;
     const auto passed_path = passed.find("PATH");
     env.insert({{"PATH", text::cat(home, "/.local/bin:",
-                                   passed_path == passed.end() ? system_path : passed_path->second)},
+                                   passed_path == passed.end() ? keeper::system_path : passed_path->second)},
                 {"HOME", home},
                 {"TMPDIR", home + "/.tmp"},
                 {"USER", account_of(who)},

@@ -41,9 +41,9 @@ task<> pool::clean_up(member& who, process::exit_reason why) {
     if (who.box) co_await who.box->close(why);
     if (who.chosen->uses_host_tmp() || parent_.host().landlock_abi == 0)
         co_await remove_temporary_files_of({who.uid});
-    const io::worker_owned emptied{std::make_shared<files::emptied_directories>()};
+    const io::worker_owned later{std::make_shared<files::freed_later>()};
     const bool is_gone = !who.chosen->private_view && co_await io::offload([&] {
-        return homes_.remove_if_untouched(who.id, *emptied.object);
+        return homes_.remove_if_untouched(who.id, *later.object);
     });
     if (!is_gone) co_await remove_trees(homes_.removal_order(who.id));
     uids_.give_back(who.uid);

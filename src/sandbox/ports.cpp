@@ -27,7 +27,7 @@ unix_attempt try_unix_socket(const files::path& where) try {
     // Through the descriptor, so that it is the very inode that was checked.
     const sys::unique_fd node = files::open(where, O_PATH);
     const auto address = sys::socket_address::unix_path(sys::proc_path(node));
-    sys::unique_fd socket = sys::own(sys::try_stream_socket(AF_UNIX).release(), "make a socket");
+    sys::unique_fd socket = sys::own(sys::try_stream_socket(AF_UNIX), "make a socket");
     if (::connect(socket.raw(), address.data(), address.size()) < 0)
         return {.backlog_is_full = errno == EAGAIN};
     if (sys::peer_uid(socket) != where.under().owner) return {};

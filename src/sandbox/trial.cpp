@@ -13,16 +13,20 @@ task<> try_confinement(process::supervisor& parent, confine::policy sample) {
     co_await keeper->close();
 }
 
-task<std::string> try_private_view(process::supervisor& parent) {
-    const auto missing =
-        confine::missing_capabilities({confine::capability::sys_admin, confine::capability::net_admin});
-    if (!missing.empty()) co_return text::cat("the server lacks ", text::join(missing, " and "));
+task<std::string> obstacle_to(process::supervisor& parent, confine::policy sample) {
     try {
-        co_await try_confinement(parent, {.private_view = true});
+        co_await try_confinement(parent, std::move(sample));
     } catch (const sys::failure& error) {
         co_return error.what();
     }
     co_return "";
+}
+
+task<std::string> try_private_view(process::supervisor& parent) {
+    const auto missing =
+        confine::missing_capabilities({confine::capability::sys_admin, confine::capability::net_admin});
+    if (!missing.empty()) co_return text::cat("the server lacks ", text::join(missing, " and "));
+    co_return co_await obstacle_to(parent, {.private_view = true});
 }
 
 }  // namespace sbx::sandbox

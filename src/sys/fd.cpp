@@ -21,20 +21,23 @@ unique_fd own(long result, std::string_view operation, std::string_view operand)
     return unique_fd{static_cast<int>(check(result, operation, operand))};
 }
 
+unique_fd own(unique_fd tried, std::string_view operation, std::string_view operand) {
+    return own(tried.release(), operation, operand);
+}
+
 unique_fd try_open(fd_view directory, const std::string& name, int flags, mode_t mode) noexcept {
     return unique_fd{::openat(directory.raw, name.c_str(), flags | O_CLOEXEC | O_NOCTTY, mode)};
 }
 
 unique_fd open(fd_view directory, const std::string& name, int flags, mode_t mode) {
-    return own(try_open(directory, name, flags, mode).release(), "open", name);
+    return own(try_open(directory, name, flags, mode), "open", name);
 }
 
 unique_fd open_without_links(const std::string& path) {
     unique_fd here = open(working_directory, "/", O_PATH);
     for (std::string_view rest = path; !rest.empty();) {
         const std::string name{text::take_until(rest, '/')};
-        if (!name.empty())
-            here = own(try_open(here, name, O_PATH | O_DIRECTORY | O_NOFOLLOW).release(), "open", path);
+        if (!name.empty()) here = own(try_open(here, name, O_PATH | O_DIRECTORY | O_NOFOLLOW), "open", path);
     }
     return here;
 }
@@ -61,6 +64,10 @@ pipe_ends make_pipe() {
     int ends[2];
     check(::pipe2(ends, O_CLOEXEC), "make a pipe");
     return {unique_fd{ends[0]}, unique_fd{ends[1]}};
+}
+
+void enlarge_pipe(fd_view end) noexcept {
+    ::fcntl(end.raw, F_SETPIPE_SZ, int{large_pipe_bytes});
 }
 
 unique_fd make_memory_file(std::string_view content) {

@@ -17,6 +17,9 @@ namespace sbx::sys {
 namespace {
 
 constexpr std::size_t entry_bytes = 16 << 10;
+constexpr auto no_uid = static_cast<uid_t>(-1);
+
+thread_local std::optional<uid_t> acting_for;  // So that an inner `acting_as` costs nothing.
 
 // The numbers in the third column of a file of accounts, read again whenever the file changes.
 class id_table {
@@ -84,19 +87,21 @@ bool has_processes(uid_t uid) noexcept {
 }
 
 acting_as::acting_as(std::optional<uid_t> owner) {
-    if (!owner) return;
+    if (!owner || owner == acting_for) return;
     const auto gid = static_cast<gid_t>(::setfsgid(*owner));
     const auto uid = static_cast<uid_t>(::setfsuid(*owner));
     // These calls report no errors: only asking again shows that the change took.
-    if (static_cast<uid_t>(::setfsuid(*owner)) != *owner) {
+    if (static_cast<uid_t>(::setfsuid(no_uid)) != *owner) {
         ::setfsgid(gid);
         fail_with(EPERM, "act as uid", text::cat(*owner));
     }
     previous_ = {uid, gid};
+    acting_for = owner;
 }
 
 acting_as::~acting_as() {
     if (!previous_) return;
+    acting_for.reset();
     ::setfsuid(previous_->first);
     ::setfsgid(previous_->second);
 }

@@ -124,7 +124,7 @@ unique_fd listen_on(const std::optional<std::string>& host, std::uint16_t port) 
     const auto address = socket_address::parse(name, port);
     if (!address) fail_invalid(text::cat("cannot listen on ", text::quoted(name), ": not an IP address"));
     const std::string shown = address->to_string();
-    unique_fd listener = own(try_stream_socket(address->family()).release(), "listen on", shown);
+    unique_fd listener = own(try_stream_socket(address->family()), "listen on", shown);
     set_option(listener, SOL_SOCKET, SO_REUSEADDR, 1);
     if (address->family() == AF_INET6) set_option(listener, IPPROTO_IPV6, IPV6_V6ONLY, 0);
     // Connections inherit these, so a client that vanishes is noticed within two minutes.

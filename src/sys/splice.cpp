@@ -9,19 +9,14 @@
 #include <algorithm>
 
 namespace sbx::sys {
-namespace {
-
-constexpr int pipe_bytes = 1 << 20;
-
-}  // namespace
 
 conduit::conduit() : ends_{make_pipe()} {
-    ::fcntl(ends_.write.raw(), F_SETPIPE_SZ, pipe_bytes);  // A smaller pipe only costs speed.
+    enlarge_pipe(ends_.write);
 }
 
 progress conduit::fill(fd_view socket, std::size_t limit) {
     const ssize_t got = ::splice(socket.raw, nullptr, ends_.write.raw(), nullptr,
-                                 std::min<std::size_t>(limit, pipe_bytes), SPLICE_F_NONBLOCK);
+                                 std::min(limit, large_pipe_bytes), SPLICE_F_NONBLOCK);
     if (got > 0) return {static_cast<std::size_t>(got), progress::state::more};
     return {0, got < 0 && errno == EAGAIN ? progress::state::blocked : progress::state::source_ended};
 }

@@ -2,6 +2,7 @@
 
 #include "sbx/text/utf8.hpp"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstdint>
@@ -76,11 +77,13 @@ struct escaper {
     const char* end;
     char* out;
 
-    [[gnu::always_inline]] void spell(char byte) noexcept {
+    [[gnu::always_inline]] std::ptrdiff_t spell_ahead(char byte) const noexcept {
         const spelling& entry = spellings[static_cast<unsigned char>(byte)];
         std::memcpy(out, &entry, sizeof entry);
-        out += entry.length;
+        return entry.length;
     }
+
+    [[gnu::always_inline]] void spell(char byte) noexcept { out += spell_ahead(byte); }
 
     [[gnu::always_inline]] void one_character() noexcept {
         // A single, rarely taken branch, so that random bytes do not defeat the predictor.
@@ -102,13 +105,16 @@ struct escaper {
     // Copies one block, spelling out the bytes that `special` marks.
     [[gnu::always_inline]] void copy_block(std::uint64_t special) noexcept {
         int done = 0;
-        for (; special != 0; special &= special - 1) {
-            const int at = std::countr_zero(special);
+        // The first round is taken with or without one: a branch on that would fail at each line's end.
+        do {
+            const int at = std::countr_zero(special | (1ULL << width));
+            const int found = special != 0 ? 1 : 0;
             std::memcpy(out, in + done, width);
             out += at - done;
-            spell(in[at]);
-            done = at + 1;
-        }
+            out += spell_ahead(in[at]) * found;
+            done = at + found;
+            special &= special - 1;
+        } while (special != 0);
         std::memcpy(out, in + done, width);
         out += width - done;
         in += width;
@@ -185,8 +191,14 @@ char* escape(std::string_view bytes, char* out) noexcept {
 void append_escaped(std::string& out, std::string_view bytes) {
     constexpr std::size_t slice_bytes = 16 << 10;  // Bounds the room that the worst case has to reserve.
     constexpr std::size_t worst_growth = 6;
-    while (!bytes.empty()) {
-        const std::string_view slice =
+    // Most strings are short names, with nothing to escape.
+if (bytes.size() < 2 * width && std::ranges::all_of(bytes, [](unsigned char byte) { return spellings[byte].length == 1; })) {
+out += bytes;
+return;
+}
+if (bytes.size() > slice_bytes && bytes.size() > out.capacity())
+out.reserve(out.size() + (bytes.size() / 8 * 9) + (slice_bytes * worst_growth));
+while (!bytes.empty()) { const std::string_view slice =
             bytes.size() > slice_bytes ? whole_characters(bytes.substr(0, slice_bytes)) : bytes;
         const std::size_t used = out.size();
         out.resize_and_overwrite(used + (slice.size() * worst_growth) + width, [&](char* data, std::size_t) {

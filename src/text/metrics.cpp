@@ -16,7 +16,7 @@ std::string in_seconds(std::chrono::microseconds duration) {
 
 }  // namespace
 
-tally::tally(std::initializer_list<std::string_view> known_values) {
+tally::tally(std::span<const std::string_view> known_values) {
     for (const std::string_view value : known_values) slot(value);
 }
 

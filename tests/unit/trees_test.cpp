@@ -122,7 +122,7 @@ TEST_F(Tree, RemovalWorksInSlicesBeyondTheLongestPath) {
         ASSERT_EQ(::mkdirat(here.raw(), "0123456789", 0700), 0);
         here = sys::open(here, "0123456789", O_PATH);
     }
-    files::emptied_directories emptied;
+    files::freed_later emptied;
     EXPECT_GT(steps_to_finish(removal::of_scratch(top, emptied)), 1);
     steps_to_finish(removal::of_scratch(top, emptied));  // A missing one is fine.
     EXPECT_EQ(disk.below(""), (std::set<std::string>{"out", "out/kept"}));

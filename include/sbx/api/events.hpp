@@ -25,7 +25,9 @@ class collector final : public renderer {
 public:
     void output(std::string& out, const process::piece& part) override;
 
-    std::string standard_output;
+    std::size_t size() const noexcept { return standard_output.size() + standard_error.size(); }
+
+std::string standard_output;
     std::string standard_error;
     bool saw_gap = false;
 };

@@ -16,8 +16,8 @@ struct exec_body {
 
 enum class placement : std::uint8_t { as_asked, background };
 
-// The body of `exec` and of `processes`, in dedicated and pool mode.
-exec_body parse_exec_body(const json_fields& body, placement where);
+// The body of `exec` and of `processes`, in dedicated and pool mode. Takes `stdin` out of it.
+exec_body parse_exec_body(json_fields& body, placement where);
 
 process::terminal_size parse_terminal_size(const json_fields& size);
 

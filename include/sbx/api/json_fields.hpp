@@ -33,6 +33,8 @@ public:
 
     std::optional<std::string> text(std::string_view name) const;
     std::string required_text(std::string_view name) const;
+    // As `text`, but with no copy: the field is left empty.
+    std::optional<std::string> take_text(std::string_view name);
     std::optional<bool> flag(std::string_view name) const;
     std::optional<double> number(std::string_view name) const;
     std::optional<std::uint64_t> count(std::string_view name, std::uint64_t least = 0,
@@ -51,14 +53,18 @@ public:
     // The same for the whole object, without its nulls, and laid over `defaults`.
     std::string canonical(const json_fields* defaults = nullptr) const;
 
+    // Runs a job that takes time in proportion to the document; for a large one, not on the loop.
+    task<> examine(std::function<void()> job) const;
+
 private:
-    json_fields(std::shared_ptr<const nlohmann::json> value, std::string prefix)
+    json_fields(std::shared_ptr<nlohmann::json> value, std::string prefix)
         : value_{std::move(value)}, prefix_{std::move(prefix)} {}
-    const nlohmann::json* find(std::string_view name) const;
+    nlohmann::json* find(std::string_view name) const;
     const std::string& without_nul(std::string_view name, const std::string& value) const;
 
-    std::shared_ptr<const nlohmann::json> value_;
+    std::shared_ptr<nlohmann::json> value_;
     std::string prefix_;
+    std::size_t document_bytes_ = 0;
 };
 
 // Reads and parses a request's body; a large one on a worker.

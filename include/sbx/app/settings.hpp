@@ -63,6 +63,7 @@ struct settings {
 bool selects_grant_mode(const variables& env);
 listen_settings read_listen_settings(const variables& env);
 int usable_landlock_abi(const variables& env);
+int least_landlock_abi(const variables& env);
 
 // Takes the secrets out of the environment.
 settings read_settings(variables& env, flags given);

@@ -53,6 +53,7 @@ static_assert(restrictions{everything}.known_to(11).files == 0x1ffff);
 // 0 if the kernel has no Landlock, or a filter hides it.
 int kernel_abi() noexcept;
 std::vector<std::string> feature_names(int abi);
+std::string describe(int abi);
 
 // Rights beneath one open file or directory.
 struct rule {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "sbx/files/emptied.hpp"
+#include "sbx/files/freed_later.hpp"
 #include "sbx/files/root.hpp"
 #include "sbx/files/tree_cursor.hpp"
 
@@ -21,7 +21,7 @@ public:
     static removal of(const path& where, depth how_far);
 
     // For the server's own directories. A missing one is fine.
-    static removal of_scratch(const std::string& real_path, emptied_directories& emptied);
+    static removal of_scratch(const std::string& real_path, freed_later& later);
 
     // What some uids have left anywhere under a directory that they shared with others.
     static removal of_belongings(const std::string& real_path, std::set<uid_t> owners);
@@ -52,7 +52,7 @@ private:
     tree_cursor cursor_;
     std::string shown_;
     std::optional<uid_t> owner_;
-    emptied_directories* emptied_ = nullptr;
+    freed_later* later_ = nullptr;
     std::set<uid_t> sought_;
     std::vector<level> levels_;
 };

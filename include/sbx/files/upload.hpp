@@ -1,5 +1,6 @@
 #pragma once
 
+#include "sbx/files/freed_later.hpp"
 #include "sbx/files/location.hpp"
 #include "sbx/files/root.hpp"
 
@@ -29,7 +30,7 @@ public:
     std::uint64_t offset() const noexcept { return options_.offset.value_or(0); }
     std::uint64_t most_bytes() const noexcept;
 
-    void commit(std::uint64_t body_bytes);
+    void commit(std::uint64_t body_bytes, freed_later& later);
 
 private:
     enum class method : std::uint8_t { direct, rename, copy_in_place, kernel_file };
@@ -37,7 +38,7 @@ private:
     sys::unique_fd open_target(int flags);
     void stage();
     void set_mode(sys::fd_view file) const;
-    bool try_rename();
+    bool try_rename(freed_later& later);
     void copy_in_place(std::uint64_t size);
 
     path where_;
@@ -51,6 +52,6 @@ private:
 };
 
 // The same, for a body that is already at hand.
-void write(const path& where, const write_options& options, std::string_view bytes);
+void write(const path& where, const write_options& options, std::string_view bytes, freed_later& later);
 
 }  // namespace sbx::files

@@ -80,7 +80,6 @@ public:
 
     int status() const noexcept { return status_; }
     bool can_still_refuse() const noexcept { return !head_sent_; }
-    bool is_complete() const noexcept { return complete_; }
 
 private:
     friend class relay;

@@ -30,6 +30,9 @@ void run_one();
 // Starts `work` on its own. An exception that escapes it is logged under `name`.
 void spawn(const char* name, task<> work);
 
+// Runs a handler after those that are ready now.
+void defer(std::function<void()> handler);
+
 task<> sleep_for(clock::duration delay);
 
 // Wakes whoever waits on it. Waiters check their own condition, and keep the event alive.

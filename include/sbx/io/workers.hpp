@@ -40,6 +40,9 @@ task<Result> offload(Job job, lane where = lane::brief) {
     }
 }
 
+// For work on so many bytes of memory. A little is done at once; more must not hold up the loop.
+task<> compute(std::size_t bytes, std::function<void()> job);
+
 void release_on_worker(std::shared_ptr<void> object) noexcept;
 
 // Owns an object whose destructor may wait on a disk, as closing a file can.
@@ -51,6 +54,9 @@ public:
     worker_owned(const worker_owned&) = delete;
     worker_owned& operator=(const worker_owned&) = delete;
     ~worker_owned() {
+        if constexpr (requires { object->empty(); }) {
+            if (object && object->empty()) return;
+        }
         if (object) release_on_worker(std::move(object));
     }
 

@@ -38,6 +38,10 @@ using helper_request = std::variant<start_keeper, purge_uid>;
 // kernel no longer uses, and which survives setuid, setsid and exec.
 using mark = std::uint64_t;
 
+// Where a program is looked for if its environment has no PATH.
+inline constexpr std::string_view system_path =
+    "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
 struct spawn {
     mark id = 0;
     std::vector<std::string> argv;

@@ -19,7 +19,7 @@ public:
 
     // Takes what the pipes hold right now, however far behind the lead reader is.
     void take_the_rest();
-    bool has_open_pipes() const noexcept { return streams_[0].pipe || streams_[1].pipe; }
+    bool has_open_pipes() const noexcept { return streams_[0].is_open || streams_[1].is_open; }
 
     // Adds a line of the server's own to stderr.
     void remark(std::string_view line);
@@ -42,6 +42,7 @@ private:
     struct stream {
         output_filter filter;
         io::watched_fd pipe;
+        bool is_open = false;
         bool paused = false;
         bool enlarged = false;
     };

@@ -1,8 +1,10 @@
 #pragma once
 
 #include "sbx/process/capture.hpp"
+#include "sbx/process/exit_reason.hpp"
 #include "sbx/process/input.hpp"
 #include "sbx/process/keeper_slot.hpp"
+#include "sbx/sys/failure.hpp"
 
 #include <chrono>
 #include <memory>
@@ -11,9 +13,6 @@
 #include <string_view>
 
 namespace sbx::process {
-
-enum class exit_reason : std::uint8_t { exited, signaled, timeout, killed, out_of_memory, shutdown };
-std::string_view name_of(exit_reason reason) noexcept;
 
 struct exit_record {
     exit_reason reason = exit_reason::exited;
@@ -46,6 +45,8 @@ struct launch_order {
     keeper::spawn spawn;  // The command fills in the mark and the descriptors.
     std::vector<std::pair<int, sys::unique_fd>> extra_fds;  // In rising order.
 };
+
+[[noreturn]] void refuse_to_spawn(const keeper::spawn& wanted, sys::cause kind, std::string_view why);
 
 // One run of a program, from the request to start it until its exit record.
 class command : public std::enable_shared_from_this<command> {

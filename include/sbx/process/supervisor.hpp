@@ -3,6 +3,7 @@
 #include "sbx/confine/policy.hpp"
 #include "sbx/process/channel.hpp"
 #include "sbx/process/child.hpp"
+#include "sbx/process/exit_reason.hpp"
 #include "sbx/process/output_log.hpp"
 #include "sbx/process/sweeper.hpp"
 #include "sbx/text/metrics.hpp"
@@ -15,7 +16,7 @@ namespace sbx::process {
 
 struct command_totals {
     std::size_t running = 0;
-    text::tally by_reason{"exited", "signaled", "timeout", "killed", "out_of_memory", "shutdown"};
+    text::tally by_reason{exit_reason_names};
     text::duration_histogram durations;
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "sbx/files/emptied.hpp"
+#include "sbx/files/freed_later.hpp"
 #include "sbx/files/root.hpp"
 #include "sbx/sandbox/settings.hpp"
 #include "sbx/sandbox/uids.hpp"
@@ -31,7 +31,7 @@ public:
     static void furnish(const files::tree& home, uid_t owner);
 
     // Removes a home that holds only what `furnish` made, with no descriptor. Returns whether it is gone.
-    bool remove_if_untouched(const std::string& id, files::emptied_directories& emptied) const;
+    bool remove_if_untouched(const std::string& id, files::freed_later& later) const;
 
     // The owner of each home that is there now, by id. Root means that it was never handed over.
     std::map<std::string, uid_t> leftovers(const uid_range& range) const;

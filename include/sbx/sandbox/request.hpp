@@ -13,9 +13,6 @@ namespace sbx::sandbox {
 
 using environment = std::map<std::string, std::string, std::less<>>;
 
-inline constexpr std::string_view system_path =
-    "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-
 struct shell_line {
     std::string text;
 };

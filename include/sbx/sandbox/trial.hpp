@@ -10,7 +10,8 @@ namespace sbx::sandbox {
 // Starts a keeper and ends it again. Throws the reason if it cannot enter the policy.
 task<> try_confinement(process::supervisor& parent, confine::policy sample);
 
-// The same for a private view, but it gives the reason; empty if the view works.
+// The same, but they give the reason; empty if it works.
+task<std::string> obstacle_to(process::supervisor& parent, confine::policy sample);
 task<std::string> try_private_view(process::supervisor& parent);
 
 }  // namespace sbx::sandbox

@@ -24,8 +24,6 @@ public:
     // Locks the range against other servers on this machine.
     explicit uid_allocator(uid_range range);
 
-    const uid_range& range() const noexcept { return range_; }
-
     // One that no sandbox, account or process has.
     std::optional<uid_t> take();
 

@@ -53,6 +53,7 @@ struct file_id {
 
 // Takes over the result of a call that makes a descriptor, or throws as `check` does.
 unique_fd own(long result, std::string_view operation, std::string_view operand = {});
+unique_fd own(unique_fd tried, std::string_view operation, std::string_view operand = {});
 
 // Every descriptor is close-on-exec. `try_open` gives an empty one on failure, and leaves errno set.
 unique_fd try_open(fd_view directory, const std::string& name, int flags, mode_t mode = 0) noexcept;
@@ -74,6 +75,10 @@ struct pipe_ends {
     unique_fd write;
 };
 pipe_ends make_pipe();
+
+// For one that is busy. If the kernel refuses, that only costs speed.
+inline constexpr std::size_t large_pipe_bytes = 1 << 20;
+void enlarge_pipe(fd_view end) noexcept;
 unique_fd make_memory_file(std::string_view content);
 
 void write_at(fd_view file, std::string_view bytes, std::uint64_t offset, std::string_view name);

@@ -3,6 +3,7 @@
 #include <array>
 #include <chrono>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -13,8 +14,8 @@ namespace sbx::text {
 // Counts by the value of one label. Values are the program's own words, never a user's.
 class tally {
 public:
-    tally() = default;
-    tally(std::initializer_list<std::string_view> known_values);
+    explicit tally(std::span<const std::string_view> known_values);
+    tally(std::initializer_list<std::string_view> known_values) : tally{std::span{known_values}} {}
     void count(std::string_view value) { ++slot(value); }
 
 private:
