@@ -3,6 +3,7 @@
 #include "sbx/api/token_service.hpp"
 #include "sbx/app/runtime.hpp"
 #include "sbx/confine/grants.hpp"
+#include "sbx/confine/metadata_guard.hpp"
 #include "sbx/confine/privileges.hpp"
 #include "sbx/sandbox/trial.hpp"
 #include "sbx/sys/directory.hpp"
@@ -131,15 +132,19 @@ task<> serve(const settings& common, const grant_settings& chosen) {
     policy.hidden.push_back(base);
     if (common.log_directory) policy.hidden.push_back(sys::make_directories(*common.log_directory, 0755));
 
+    if (::geteuid() == 0)
+        std::ranges::move(confine::roots_private_places(), std::back_inserter(policy.hidden));
+    const std::string unguarded = common.landlock_abi > 0 ? confine::metadata_guard::obstacle() : "";
+    policy.guards_metadata = common.landlock_abi > 0 && unguarded.empty();
+
     runtime shared{common, std::move(policy)};
     sandbox::workspace workspace{shared.parent(), base};
     co_await workspace.open();
     api::grant_host host{
         .options = chosen.options, .on_loopback = shared.is_on_loopback(), .workspace = &workspace};
     api::grant_service api{host};
-    if (::geteuid() == 0)
-        log::warn("runs keep uid 0, and Landlock does not stop them changing the modes of root's files; run "
-                  "grant mode as an ordinary user");
+    if (!unguarded.empty())
+        log::warn("runs can change the modes and times of all of this user's files: ", unguarded);
     const auto announce_end = [&host] {
         for (auto& [id, run] : host.runs) {
             run.cancelled = true;
@@ -151,7 +156,8 @@ task<> serve(const settings& common, const grant_settings& chosen) {
     co_await shared.serve(api, {.name = "grant",
                                 .needs_credentials = !chosen.options.secrets.empty(),
                                 .details = text::cat(", isolation: ", in_containers ? "container" : "process",
-                                                     common.landlock_abi == 0 ? ", files: NOT confined" : ""),
+                                                     common.landlock_abi == 0 ? ", files: NOT confined" : "",
+                                                     unguarded.empty() ? "" : ", file modes: NOT confined"),
                                 .announce_end = announce_end});  // Each request clears its own run away.
 }
 

@@ -3,6 +3,7 @@
 #include "sbx/app/modes.hpp"
 #include "sbx/auth/crypto.hpp"
 #include "sbx/confine/grants.hpp"
+#include "sbx/confine/metadata_guard.hpp"
 #include "sbx/sandbox/trial.hpp"
 #include "sbx/sys/random.hpp"
 #include "sbx/sys/socket.hpp"
@@ -99,6 +100,8 @@ task<> print_host_report(const variables& env) {
     print_verdict("grant mode", unconfinable);
     print_verdict("  files confined",
                   abi > 0 ? "" : "it needs Landlock: Linux 5.13, with landlock in the lsm= boot parameter");
+    print_verdict("  file modes confined",
+                  abi > 0 ? confine::metadata_guard::obstacle() : "it needs Landlock");
     print_verdict("  signals confined",
                   abi >= landlock::abi_with_scopes ? "" : "it needs Landlock ABI 6: Linux 6.12");
     print_verdict("  isolation_mode container", no_view);

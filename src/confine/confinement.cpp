@@ -47,6 +47,7 @@ confinement enter(const host_policy& host, const policy& wanted, std::optional<l
         keep_only({capability::setuid, capability::setgid, capability::kill});
     } else if (host.kind == separation::shared_uid) {
         keep_only({});
+        if (host.guards_metadata) entered.guard.emplace(wanted.writable);
         entered.for_each_command = std::exchange(rules, std::nullopt);
         if (scopes_signals) rules = signal_scope_only(host.landlock_abi);
     }

@@ -23,9 +23,14 @@ bool exists(const std::string& path) {
     return sys::status_at(sys::working_directory, path).has_value();
 }
 
+bool is_private(const sys::file_status& status) {
+    return (status.st_mode & S_IROTH) == 0;
+}
+
 bool has_no_secret_names(const std::string& hidden) {
     const auto status = sys::status_at(sys::working_directory, hidden);
-    return hidden == unit_directory || (status && S_ISREG(status->st_mode));
+    if (hidden == unit_directory) return true;
+    return status && (S_ISREG(status->st_mode) || (is_private(*status) && sys::is_within(hidden, "/etc")));
 }
 
 timespec change_time(const std::string& path) {
@@ -49,6 +54,25 @@ std::vector<std::string> secret_places() {
     for (const std::string path : {"/run/secrets", "/var/run/secrets", "/run/credentials", "/etc/systemd"}) {
         // One that does not exist yet is hidden too: it may be mounted later.
         places.push_back(sys::canonical_path(path).value_or(path));
+    }
+    return places;
+}
+
+std::vector<std::string> roots_private_places() {
+    std::vector<std::string> places;
+    for (std::vector<std::string> waiting{"/etc", "/run"}; !waiting.empty();) {
+        const std::string directory = std::move(waiting.back());
+        waiting.pop_back();
+        for (const std::string& name : sys::names_in(directory)) {
+            std::string path = sys::join_path(directory, name);
+            const auto status = sys::status_at(sys::working_directory, path);
+            if (!status || path == unit_directory) continue;
+            if (is_private(*status)) {
+                places.push_back(std::move(path));
+            } else if (S_ISDIR(status->st_mode) && directory != "/run") {
+                waiting.push_back(std::move(path));
+            }
+        }
     }
     return places;
 }

@@ -12,12 +12,15 @@
 
 #include <linux/audit.h>
 #include <linux/filter.h>
+#include <linux/fs.h>
+#include <linux/fsverity.h>
 #include <linux/netlink.h>
 #include <linux/seccomp.h>
 
 #include <cstddef>
 #include <initializer_list>
 #include <span>
+#include <utility>
 #include <vector>
 
 namespace sbx::confine::seccomp {
@@ -30,12 +33,16 @@ constexpr std::uint32_t native_architecture = AUDIT_ARCH_AARCH64;
 #endif
 constexpr std::uint32_t first_x32_call = 0x40000000;
 constexpr int allowed = 0;
+constexpr int diverted = -1;
 
-// Holds if the low half of an argument, masked, has a value.
+enum class half : std::uint8_t { low = 0, high = 4 };
+
+// Holds if one half of an argument, masked, has a value.
 struct condition {
     std::uint32_t argument;
     std::uint32_t value;
     std::uint32_t mask = ~0U;
+    half part = half::low;
 };
 
 constexpr condition has_flag(std::uint32_t argument, std::uint32_t flag) {
@@ -61,18 +68,20 @@ public:
         emit(BPF_JMP | BPF_JEQ | BPF_K, call, 0, to_skip);
         for (const condition& required : conditions) {
             to_skip -= 3;
-            load(offsetof(seccomp_data, args) + (required.argument * sizeof(std::uint64_t)));
+            load(offsetof(seccomp_data, args) + (required.argument * sizeof(std::uint64_t)) +
+                 std::to_underlying(required.part));
             emit(BPF_ALU | BPF_AND | BPF_K, required.mask, 0, 0);
             emit(BPF_JMP | BPF_JEQ | BPF_K, required.value, 0, to_skip);
         }
         answer(error);
     }
 
-    void install() {
+    long install(unsigned long flags = 0) {
         answer(allowed);
         const sock_fprog program{static_cast<unsigned short>(code_.size()), code_.data()};
         sys::check(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "set no_new_privs");
-        sys::check(::prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program), "install a seccomp filter");
+        return sys::check(::syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program),
+                          "install a seccomp filter");
     }
 
 private:
@@ -82,7 +91,11 @@ private:
     }
     void load(std::size_t offset) { emit(BPF_LD | BPF_ABS, static_cast<std::uint32_t>(offset), 0, 0); }
     void answer(int error) {
-        emit(BPF_RET | BPF_K, error == allowed ? SECCOMP_RET_ALLOW : SECCOMP_RET_ERRNO | error, 0, 0);
+        emit(BPF_RET | BPF_K,
+             error == allowed    ? SECCOMP_RET_ALLOW
+             : error == diverted ? SECCOMP_RET_USER_NOTIF
+                                 : SECCOMP_RET_ERRNO | error,
+             0, 0);
     }
 
     std::vector<sock_filter> code_;
@@ -118,7 +131,7 @@ void limit_sockets(filter& rules, std::span<const internet_socket> kinds) {
 
 // A run as uid 0 has no capabilities, but it is still the owner of root's files and sockets.
 void disarm_root(filter& rules, int landlock_abi) {
-    constexpr std::uint32_t fchmodat2_call = 452;
+
     // Older Landlock would let it connect to Docker's socket, or systemd's. Stream pairs still work.
     if (landlock_abi < landlock::abi_with_socket_files) {
         rules.rule(SYS_socket, EACCES, {{0, AF_UNIX}});
@@ -166,6 +179,27 @@ void close_gaps(const host_policy& host) {
         }
     }
     rules.install();
+}
+
+sys::unique_fd divert_metadata_calls(std::span<const std::uint32_t> calls, std::uint64_t pass) {
+    constexpr std::uint32_t setxattrat_call = 463;
+    constexpr std::uint32_t removexattrat_call = 466;
+    constexpr std::uint32_t file_setattr_call = 469;
+    const condition passes[] = {{5, static_cast<std::uint32_t>(pass)},
+                                {5, static_cast<std::uint32_t>(pass >> 32), ~0U, half::high}};
+    filter rules;
+    for (const std::uint32_t call : {SYS_fchmodat, SYS_fchownat, SYS_utimensat})
+        rules.rule(call, allowed, {passes[0], passes[1]});
+    for (const std::uint32_t call : calls) rules.rule(call, diverted);
+    // An access list is a mode by another name. Programs take this answer for a file system that has none.
+    for (const std::uint32_t call : std::initializer_list<std::uint32_t>{
+             SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr, setxattrat_call, SYS_removexattr, SYS_lremovexattr,
+             SYS_fremovexattr, removexattrat_call, file_setattr_call}) {
+        rules.rule(call, EOPNOTSUPP);
+    }
+    for (const auto request : {FS_IOC_SETFLAGS, FS_IOC_FSSETXATTR, FS_IOC_ENABLE_VERITY})
+        rules.rule(SYS_ioctl, EOPNOTSUPP, {{1, static_cast<std::uint32_t>(request)}});
+    return sys::unique_fd{static_cast<int>(rules.install(SECCOMP_FILTER_FLAG_NEW_LISTENER))};
 }
 
 void cut_network(tcp_sockets tcp) {

@@ -49,10 +49,13 @@ bool reap_children(on_stop stops, const std::function<void(pid_t, const exit_sta
     }
 }
 
-wake_up wait_for_work(sys::fd_view socket, sys::fd_view child_signals, int timeout_ms) {
-    pollfd watched[] = {{socket.raw, POLLIN, 0}, {child_signals.raw, POLLIN, 0}};
-    ::poll(watched, 2, timeout_ms);
-    return {watched[0].revents != 0, watched[1].revents != 0 && take_signal(child_signals) != 0};
+wake_up wait_for_work(sys::fd_view socket, sys::fd_view child_signals, int timeout_ms,
+                      sys::fd_view guarded_calls) {
+    pollfd watched[] = {
+        {socket.raw, POLLIN, 0}, {child_signals.raw, POLLIN, 0}, {guarded_calls.raw, POLLIN, 0}};
+    ::poll(watched, std::size(watched), timeout_ms);
+    return {watched[0].revents != 0, watched[1].revents != 0 && take_signal(child_signals) != 0,
+            watched[2].revents != 0};
 }
 
 }  // namespace sbx::keeper

@@ -24,7 +24,10 @@ public:
     void serve() {
         tell(ready{});
         for (packet received;; received = {}) {
-            const wake_up woken = wait_for_work(server_, child_signals_);
+            const auto& guard = confined_.guard;
+            const wake_up woken =
+                wait_for_work(server_, child_signals_, -1, guard ? guard->calls() : sys::fd_view{-1});
+            if (guard && woken.guarded_call) guard->answer_one();
             if (woken.child) reap();
             if (!woken.message) continue;
             if (receive_packet(server_, received) == delivery::closed) return;

@@ -11,7 +11,7 @@ import contextlib
 
 import pytest
 
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("support", "grant.backend")
 
 from support.machine import BINARY, Machine, become_namespace_root, private_network  # noqa: E402
 from support.server import Server, is_sanitized, require_root  # noqa: E402
@@ -71,3 +71,12 @@ def server(start_server, mode):
 @pytest.fixture
 def box(server):
     return server.box()
+
+
+@pytest.fixture
+def jobs(network, tmp_path, monkeypatch):
+    """A stand-in for Hugging Face's Jobs API, which the real client has been pointed at."""
+    from support.hugging_face import client_on_stand_in  # The client is slow to import.
+
+    with client_on_stand_in(tmp_path, monkeypatch) as stand_in:
+        yield stand_in

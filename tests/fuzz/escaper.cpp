@@ -11,6 +11,8 @@ void sbx::test::fuzz(std::string_view input) {
     const std::string_view bytes = input.substr(3);
     const std::string expected = reference_escaped(bytes);
     require(escaped(bytes) == expected);
+    const std::string padding(1024, 'x');  // Long text takes wider instructions.
+    require(escaped(std::string{bytes} + padding) == expected + padding);
 
     std::vector<std::string_view> reads;
     for (std::size_t at = 0; at < bytes.size(); at += reads.back().size())

@@ -4,6 +4,7 @@
 #include "sbx/api/handlers.hpp"
 #include "sbx/text/strings.hpp"
 
+#include "../unit/support/long_strings.hpp"
 #include "support/target.hpp"
 
 namespace sbx::test {
@@ -45,8 +46,8 @@ void check_exec(const api::json_fields& body, const api::exec_body& parsed) {
     require(options.keep_output && id.size() <= 64 && !id.starts_with("p-") &&
             id.find_first_of("/?%") == id.npos);
     // A retry that a client has written out differently is still the same request.
-    const auto again =
-        api::parse_exec_body(api::json_fields::parse(body.canonical()), api::placement::as_asked);
+    auto rewritten = api::json_fields::parse(body.canonical());
+    const auto again = api::parse_exec_body(rewritten, api::placement::as_asked);
     require(again.request.name.fingerprint == request.name.fingerprint);
 }
 
@@ -67,9 +68,11 @@ void check_create(const api::json_fields& body, const sandbox::settings& chosen)
 }  // namespace
 
 void fuzz(std::string_view input) {
+    if (input.size() < 64) require(parses_as_the_library_does(with_long_string(input)));
     const auto body = unless_refused([&] { return api::json_fields::parse(input); });
     if (!body) return;
-    if (const auto exec = unless_refused([&] { return parse_exec_body(*body, api::placement::as_asked); }))
+    auto consumed = api::json_fields::parse(input);
+    if (const auto exec = unless_refused([&] { return parse_exec_body(consumed, api::placement::as_asked); }))
         check_exec(*body, *exec);
     if (const auto chosen = unless_refused([&] { return api::parse_settings(*body, {}); }))
         check_create(*body, *chosen);

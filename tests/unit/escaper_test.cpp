@@ -10,7 +10,9 @@
 namespace sbx::test {
 namespace {
 
-constexpr std::size_t block_bytes = 16;
+constexpr std::size_t slice_bytes = 16 << 10;
+constexpr std::size_t block_bytes = 32;
+constexpr std::size_t long_text_bytes = 1024;  // From here on, x86-64 uses AVX2 if it can.
 
 std::vector<std::string> every_sample() {
     std::vector<std::string> samples{std::begin(valid_characters), std::end(valid_characters)};
@@ -36,7 +38,7 @@ TEST(Escaper, AgreesOnEachSampleAtEveryPlaceInABlock) {
         const std::string expected = reference_escaped(sample);
         for (std::size_t offset = 0; offset <= 2 * block_bytes; ++offset) {
             // The distance to the end decides whether the vector loop or the scalar one meets it.
-            for (const std::size_t rest : {0, 1, 14, 15, 16, 17, 30, 31, 32, 48}) {
+            for (const std::size_t rest : {0, 1, 30, 31, 32, 33, 62, 63, 64, 96, int{long_text_bytes}}) {
                 const std::string before(offset, 'x');
                 const std::string after(rest, 'y');
                 ASSERT_EQ(escaped(before + sample + after), before + expected + after);
@@ -45,8 +47,13 @@ TEST(Escaper, AgreesOnEachSampleAtEveryPlaceInABlock) {
     }
 }
 
-TEST(Escaper, AgreesOnEachPairOfSamplesAcrossABlockBoundary) {
-    const std::string after(3 * block_bytes, 'y');
+// The parameter is how much plain text follows, which chooses the instructions.
+class EscaperBlocks : public testing::TestWithParam<std::size_t> {};
+
+INSTANTIATE_TEST_SUITE_P(Escaper, EscaperBlocks, testing::Values(3 * block_bytes, long_text_bytes));
+
+TEST_P(EscaperBlocks, AgreesOnEachPairOfSamplesAcrossABlockBoundary) {
+    const std::string after(GetParam(), 'y');
     const std::vector<std::string> samples = every_sample();
     for (const std::string& first : samples) {
         for (const std::string& second : samples) {
@@ -59,8 +66,8 @@ TEST(Escaper, AgreesOnEachPairOfSamplesAcrossABlockBoundary) {
     }
 }
 
-TEST(Escaper, AgreesOnEveryFirstByteBeforeEachKindOfSecond) {
-    const std::string after(2 * block_bytes, 'y');
+TEST_P(EscaperBlocks, AgreesOnEveryFirstByteBeforeEachKindOfSecond) {
+    const std::string after(GetParam(), 'y');
     for (int lead = 0; lead < 256; ++lead) {
         for (const char second : std::string_view{"\x7F\x80\x85\x8F\x90\x9F\xA0\xBF\xC0"}) {
             // Exactly as long as the first byte claims, or the length alone would give it away.
@@ -77,7 +84,7 @@ TEST(Escaper, AgreesOnRandomText) {
     for (int round = 0; round < 300; ++round) {
         ASSERT_TRUE(agrees(random.bytes(random.below(100))));
         ASSERT_TRUE(agrees(random.joined(valid_characters, random.below(60))));
-        std::string damaged = random.joined(ordinary, random.below(80));
+        std::string damaged = random.joined(ordinary, random.below(round % 2 == 0 ? 80 : 800));
         ASSERT_TRUE(agrees(damaged));
         const std::size_t at = random.below(damaged.size() + 1);
         ASSERT_TRUE(agrees(damaged.insert(at, random.pick(invalid_sequences))));
@@ -86,7 +93,7 @@ TEST(Escaper, AgreesOnRandomText) {
 
 TEST(Escaper, KeepsCharactersWholeAcrossItsSlices) {
     for (const std::string& sample : every_sample()) {
-        for (std::size_t size = 4092; size <= 4096; ++size) {
+        for (std::size_t size = slice_bytes - 4; size <= slice_bytes; ++size) {
             const std::string before(size, 'x');
             ASSERT_EQ(escaped(before + sample + "y"), before + reference_escaped(sample) + "y");
         }
@@ -94,7 +101,8 @@ TEST(Escaper, KeepsCharactersWholeAcrossItsSlices) {
 }
 
 TEST(Escaper, HasRoomForTheWorstGrowth) {
-    for (const std::size_t size : {1, 31, 32, 33, 4096, 4097}) EXPECT_TRUE(agrees(std::string(size, '\x01')));
+    for (const std::size_t size : {1, 63, 64, 65, 1024, int{slice_bytes}, int{slice_bytes} + 1})
+        EXPECT_TRUE(agrees(std::string(size, '\x01')));
 }
 
 TEST(Escaper, GivesTheSameTextAtEverySplit) {

@@ -12,6 +12,11 @@
 namespace sbx::test {
 namespace {
 
+void write_to(const files::path& where, std::string_view bytes) {
+    files::freed_later later;
+    files::write(where, {}, bytes, later);
+}
+
 using files::boundary;
 using files::last_link;
 using namespace std::literals;
@@ -148,11 +153,11 @@ TEST_F(Locate, AWriteThatWouldEscapeChangesNothing) {
     const auto before = disk.below("");
     for (const files::root* under : {&home, &base}) {
         for (const char* text : {"away/f", "far/a/b", "dangling", "dangling/x", "detour/f", "d/up/away/f"})
-            EXPECT_TRUE(is_refused([&] { files::write({*under, text}, {}, "x"); }, "symlink")) << text;
+            EXPECT_TRUE(is_refused([&] { write_to({*under, text}, "x"); }, "symlink")) << text;
     }
     EXPECT_EQ(disk.below(""), before);
     EXPECT_EQ(disk.read("out/f"), "secret");
-    files::write({base, "near/a/b"}, {}, "x");
+    write_to({base, "near/a/b"}, "x");
     EXPECT_EQ(disk.read("top/d/a/b"), "x");
 }
 
@@ -172,7 +177,7 @@ TEST_F(Locate, AnUploadReplacesItsTargetWholeOrNotAtAll) {
         sys::write_at(dropped.sink(), "half", 0, "the upload");
     }
     EXPECT_EQ(disk.read("top/d/f"), "inside");
-    files::write({home, "d/f"}, {}, "new");
+    write_to({home, "d/f"}, "new");
     EXPECT_EQ(disk.read("top/d/f"), "new");
     EXPECT_EQ(disk.status("top/d/f").st_mode & 07777, 0751U);
     EXPECT_EQ(disk.below(""), before);

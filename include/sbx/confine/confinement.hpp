@@ -2,6 +2,7 @@
 
 #include "sbx/confine/fence.hpp"
 #include "sbx/confine/grants.hpp"
+#include "sbx/confine/metadata_guard.hpp"
 #include "sbx/confine/policy.hpp"
 
 #include <optional>
@@ -15,6 +16,9 @@ struct confinement {
     // Rules that each command must still enter. They are left for it when it shares the caller's
     // uid, because only a nested domain then keeps it from signalling the caller.
     std::optional<landlock::ruleset> for_each_command;
+
+    // The caller must answer its calls.
+    std::optional<metadata_guard> guard;
 };
 
 // Applies a policy to the calling process, and so to all that it starts. Throws if any step fails.

@@ -22,8 +22,9 @@ struct host_policy {
     int landlock_abi = 0;
     std::vector<std::string> installations;  // Readable, besides the system's directories.
     std::vector<std::string> hidden;         // No grant may contain one of these.
+    bool guards_metadata = false;            // Only with `separation::shared_uid`. See `metadata_guard`.
 
-    void fields(auto& visit) { visit(kind, landlock_abi, installations, hidden); }
+    void fields(auto& visit) { visit(kind, landlock_abi, installations, hidden, guards_metadata); }
 };
 
 struct bind_mount {

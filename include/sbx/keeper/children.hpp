@@ -26,9 +26,11 @@ bool reap_children(on_stop stops, const std::function<void(pid_t, const exit_sta
 struct wake_up {
     bool message = false;
     bool child = false;
+    bool guarded_call = false;
 };
 
-// Sleeps until a message or SIGCHLD arrives, or the time is up. A negative descriptor is ignored.
-wake_up wait_for_work(sys::fd_view socket, sys::fd_view child_signals, int timeout_ms = -1);
+// Sleeps until a message, SIGCHLD or a call arrives, or the time is up. A negative descriptor is ignored.
+wake_up wait_for_work(sys::fd_view socket, sys::fd_view child_signals, int timeout_ms = -1,
+                      sys::fd_view guarded_calls = {-1});
 
 }  // namespace sbx::keeper

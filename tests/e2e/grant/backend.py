@@ -48,12 +48,12 @@ class Backend(GrantClient):
     def sh(self, script, claims=None, **fields):
         """The output of a script that must succeed."""
         result = self.run(script, claims, **fields)
-        assert result["ok"], result
+        assert result["ok"], result["stderr"] or result
         return result["stdout"]
 
     def python(self, code, claims=None, **fields):
         result = self.call("exec", {"code": code, **fields}, **(claims or {}))
-        assert result["ok"], result
+        assert result["ok"], result["stderr"] or result
         return result["stdout"]
 
     @contextlib.contextmanager

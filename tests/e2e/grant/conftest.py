@@ -3,9 +3,8 @@ import sys
 import pytest
 from support.machine import CONTAINED, SYSTEM_PATH
 
-pytest.register_assert_rewrite("grant.backend")
-
-from .backend import Backend  # noqa: E402
+from .backend import Backend
+from .probing import require_private_view
 
 
 @pytest.fixture(autouse=True)
@@ -49,3 +48,18 @@ def serve(launch):
 @pytest.fixture
 def backend(serve):
     return serve()
+
+
+@pytest.fixture
+def isolate(launch, python_prefix):
+    """Gives a backend whose runs have that isolation mode, or `process` with Landlock held to that ABI."""
+
+    def start(isolation, more_path="", **options):
+        if isolation == "container":
+            require_private_view()
+        name = "SANDBOX_ISOLATION_DEFAULT" if isinstance(isolation, str) else "SBX_MAX_LANDLOCK_ABI"
+        path = f"{python_prefix}/bin:{SYSTEM_PATH}:{more_path}".rstrip(":")
+        settings = {name: isolation, "PATH": path, "SANDBOX_AUTH_SECRET_PREVIOUS": "the-previous-secret"}
+        return Backend(launch(settings, **options))
+
+    return start

@@ -1,7 +1,6 @@
 """What a run can reach, and that nothing of it is left, in both isolation modes."""
 
 import errno
-import json
 import os
 import re
 import socket
@@ -10,47 +9,19 @@ import sys
 import pytest
 from support import wait_until
 from support.machine import proc_status
-from support.server import ORDINARY_UID, require_namespaces, require_root
+from support.server import ORDINARY_UID, require_root
 
 from .backend import SLEEPER, TRUE, Backend, shell
+from .probing import errors, every_isolation, require_private_view
 
 CONTAINER = {"isolation_mode": "container"}
 # A child, one in another session, and an orphan that holds no pipe.
 FAMILY = f"{SLEEPER} & setsid {SLEEPER} & (setsid {SLEEPER} >&- 2>&- &); mkdir -p d/e; chmod 0 d/e d"
 
-PROBE = """
-import json, os, resource, sys
-def error(attempt):
-    try:
-        exec(attempt)
-    except OSError as failure:
-        return failure.errno
-print(json.dumps([error(attempt) for attempt in json.load(sys.stdin)]))
-"""
-
-every_isolation = pytest.mark.parametrize(
-    ("user", "isolation"),
-    [("root", "process"), ("ordinary", "process"), ("root", "container"), ("root", 6), ("ordinary", 6)],
-)
-
-
-def require_private_view():
-    require_root("the private view mounts")
-    require_namespaces("the private view")
-
 
 @pytest.fixture
-def isolated(serve, isolation):
-    """A backend whose runs have that isolation mode, or `process` with Landlock held to that ABI."""
-    if isolation == "container":
-        require_private_view()
-    name = "SANDBOX_ISOLATION_DEFAULT" if isinstance(isolation, str) else "SBX_MAX_LANDLOCK_ABI"
-    return serve(**{name: isolation}, SANDBOX_AUTH_SECRET_PREVIOUS="the-previous-secret")
-
-
-def errors(backend, *attempts, **fields):
-    """The errno of each Python statement in a run, or None where it works."""
-    return json.loads(backend.python(PROBE, stdin=json.dumps(attempts), **fields))
+def isolated(isolate, isolation):
+    return isolate(isolation)
 
 
 def inner_pid(server):

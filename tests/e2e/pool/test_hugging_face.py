@@ -1,55 +1,21 @@
 """The unmodified huggingface_hub, on a stand-in for the Jobs API. The set-up is the manual's own code."""
 
 import collections
-import contextlib
 import random
-import re
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
-import huggingface_hub
 import pytest
-from huggingface_hub import Sandbox, SandboxPool, _sandbox, constants, hf_api
+from huggingface_hub import Sandbox, SandboxPool, constants
 from huggingface_hub.errors import SandboxError
 from support import wait_until
-from support.jobs import HF_TOKEN, Jobs
-from support.machine import BINARY, REPO
+from support.hugging_face import run_manual
+from support.jobs import HF_TOKEN
 from support.server import require_namespaces, require_root
 
 from .probing import PROBE, homes
 
 pytestmark = pytest.mark.static_only  # The bootstrap command downloads one file, and no libraries.
-
-
-def run_manual(heading):
-    """Runs the Python example under that heading of the manual, and gives its variables."""
-    section = (REPO / "docs/hugging-face.md").read_text().partition(f"# {heading}\n")[2]
-    variables = {}
-    exec(re.search(r"```python\n(.*?)```", section, re.DOTALL)[1], variables)
-    return variables
-
-
-@pytest.fixture
-def jobs(network, tmp_path, monkeypatch):
-    with contextlib.closing(Jobs(tmp_path)) as stand_in:
-        for name, value in stand_in.environment.items():
-            monkeypatch.setenv(name, value)
-        # These stand for HF_ENDPOINT and HF_HOME, which the library has read by now.
-        monkeypatch.setattr(constants, "ENDPOINT", stand_in.url)
-        monkeypatch.setattr(hf_api.api, "endpoint", stand_in.url)
-        monkeypatch.setattr(constants, "HF_HOME", str(tmp_path))
-        monkeypatch.setattr(constants, "AGENT_HARNESSES_PATH", str(tmp_path / "harnesses.json"))
-        huggingface_hub.close_session()
-
-        # The manual sets these two; monkeypatch puts them back.
-        monkeypatch.setattr(constants, "SANDBOX_SERVER_BUCKET", constants.SANDBOX_SERVER_BUCKET)
-        monkeypatch.setattr(_sandbox, "SANDBOX_SERVER_SHA256", _sandbox.SANDBOX_SERVER_SHA256)
-        shutil.copy(BINARY, tmp_path / "sbx-server")
-        monkeypatch.chdir(tmp_path)
-        run_manual("Point the client at the binary")
-        yield stand_in
-        huggingface_hub.close_session()
 
 
 @pytest.fixture

@@ -4,7 +4,6 @@ import json
 
 import pytest
 from huggingface_hub import SandboxPool
-from pool.test_hugging_face import jobs  # noqa: F401 - a fixture
 from support import jobs as stand_in
 
 from . import image
