@@ -4,9 +4,8 @@ import base64
 import io
 import tarfile
 
-from agent.steps import decoded, feed, finished, numbers, result_of
-from base.probes import begin_upload
 from support import wait_until
+from support.steps import begin_upload, decoded, feed, finished, numbers, result_of
 
 from .tenant import Sandbox
 

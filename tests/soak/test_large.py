@@ -3,8 +3,8 @@
 import time
 
 import pytest
-from base.probes import begin_upload
-from faults import sizes
+from support import sizes
+from support.steps import begin_upload
 
 USUAL = {
     sizes.listing: 50_000,

@@ -7,10 +7,9 @@ import random
 import tarfile
 
 import pytest
-from support import wait_until
+from support import MIB, wait_until
+from support.marks import pool_only
 from support.server import is_sanitized
-
-from .steps import MIB, pool_only
 
 
 def member(name, content=b"", mode=0o644, kind=tarfile.REGTYPE, link=""):

@@ -9,8 +9,7 @@ import sys
 import threading
 
 from support.machine import REPO, SYSTEM_PATH
-
-from .steps import dedicated_only, needs
+from support.marks import dedicated_only, needs
 
 
 @contextlib.contextmanager

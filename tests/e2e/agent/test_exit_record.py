@@ -4,8 +4,8 @@ import signal
 
 import pytest
 from support import wait_until
-
-from .steps import HOLD, finished, pool_only, release, result_of
+from support.marks import pool_only
+from support.steps import HOLD, finished, release, result_of
 
 
 def ending(record):

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support import wait_until
 from support.client import Result
-
-from .steps import HOLD, finished, metrics, pool_only, release, wait_for_file
+from support.marks import pool_only
+from support.steps import HOLD, finished, metrics, release, wait_for_file
 
 COUNTED = "echo x >> n; echo before"
 

@@ -4,13 +4,11 @@ import random
 import socket
 import struct
 
-from support import wait_until
+from support import MIB, wait_until
 from support.client import Result
 from support.server import is_sanitized
-
-from .steps import (
+from support.steps import (
     HOLD,
-    MIB,
     decoded,
     dropped,
     finished,

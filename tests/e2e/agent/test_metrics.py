@@ -3,8 +3,8 @@
 import subprocess
 
 from support import wait_until
-
-from .steps import metrics, needs, pool_only
+from support.marks import needs, pool_only
+from support.steps import metrics
 
 
 def test_commands_are_counted_by_reason(server, box):

@@ -3,8 +3,7 @@
 import os
 
 import pytest
-
-from .steps import pool_only
+from support.marks import pool_only
 
 
 def page(box, path, **params):

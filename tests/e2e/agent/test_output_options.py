@@ -5,10 +5,9 @@ import json
 import random
 
 import pytest
-from support import wait_until
+from support import MIB, wait_until
 from support.client import output_of
-
-from .steps import HOLD, MIB, decoded, dropped, finished, numbers, release, result_of, wait_for_file
+from support.steps import HOLD, decoded, dropped, finished, numbers, release, result_of, wait_for_file
 
 
 def test_one_answer_holds_both_streams_and_the_record(box):

@@ -4,9 +4,9 @@ import socket
 import time
 
 from support import wait_until
+from support.marks import dedicated_only, needs, pool_only
 from support.server import free_port
-
-from .steps import HOLD, dedicated_only, needs, pool_only, release, wait_for_output
+from support.steps import HOLD, release, wait_for_output
 
 BACKEND = """
 import http.server, os, socketserver

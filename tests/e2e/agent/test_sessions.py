@@ -1,8 +1,8 @@
 """A session carries the directory and the exported variables from one command to the next."""
 
 import pytest
-
-from .steps import finished, pool_only
+from support.marks import pool_only
+from support.steps import finished
 
 SHOW = 'echo "$PWD ${KEPT-unset}"'
 

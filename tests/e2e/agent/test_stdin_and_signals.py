@@ -6,10 +6,9 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import wait_until
+from support import MIB, wait_until
 from support.server import is_sanitized
-
-from .steps import HOLD, MIB, feed, finished, follow, release, result_of, send_signal, wait_for_file
+from support.steps import HOLD, feed, finished, follow, release, result_of, send_signal, wait_for_file
 
 IDLE = "echo ready; while :; do sleep 0.05; done"
 

@@ -4,8 +4,8 @@ import signal
 
 from support import wait_until
 from support.client import output_of
-
-from .steps import feed, finished, needs, numbers
+from support.marks import needs
+from support.steps import feed, finished, numbers
 
 SIZE = {"rows": 24, "cols": 80}
 

@@ -1,8 +1,7 @@
 """`user` runs a command as another account."""
 
 import pytest
-
-from .steps import pool_only
+from support.marks import pool_only
 
 ACCOUNTS = """
     mkdir ada; chown 4100:4100 ada

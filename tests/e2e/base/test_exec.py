@@ -4,9 +4,8 @@ import re
 import signal
 
 import pytest
+from support import MIB
 from support.client import Result
-
-from .probes import MIB
 
 
 def test_the_stream_is_start_output_exit(box):

@@ -5,12 +5,10 @@ import os
 import random
 
 import pytest
-
-from .probes import MIB
+from support import MIB
+from support.marks import dedicated_only, pool_only
 
 ODD_NAMES = ["a+b", "a b", "a%20b", "#?&=", "two\nlines", "漢字", '"\\', "-rf", "...", "x" * 255]
-dedicated = pytest.mark.parametrize("mode", ["dedicated"])
-pool = pytest.mark.parametrize("mode", ["pool"])
 
 
 def names(listing):
@@ -63,7 +61,7 @@ def test_special_files_are_refused_at_once(box):
     assert box.files("write", "fifo", b"x", offset=0).error(400)
 
 
-@dedicated
+@dedicated_only
 def test_proc_and_sys_files_are_read_to_their_end(box):
     for path in ("/proc/version", "/proc/filesystems", "/sys/devices/system/cpu/possible"):
         with open(path, "rb") as direct:
@@ -176,7 +174,7 @@ def test_delete_needs_recursive_for_a_tree_and_never_follows_links(box):
     assert box.path("kept/f").exists()
 
 
-@dedicated
+@dedicated_only
 def test_dedicated_mode_follows_links(box):
     box.sh(
         "mkdir real; printf 'the whole target' > real/f; ln -s real dir; ln -s real/f file; ln -s loop loop"
@@ -187,7 +185,7 @@ def test_dedicated_mode_follows_links(box):
     assert "loop" in box.files("read", "loop").error(400)
 
 
-@pool
+@pool_only
 def test_pool_paths_are_rooted_at_the_home(box):
     for path in ("d/f", "/d/f", "../../d/f", "/x/../d//./f", f"{box.home}/d/f"):
         box.write(path, path)
@@ -198,7 +196,7 @@ def test_pool_paths_are_rooted_at_the_home(box):
     assert box.path("d/f").exists()
 
 
-@pool
+@pool_only
 def test_what_the_api_makes_belongs_to_the_sandbox(box):
     box.write("a/whole", b"x")
     box.write("a/ranged", b"x", offset=0)
@@ -208,7 +206,7 @@ def test_what_the_api_makes_belongs_to_the_sandbox(box):
     assert described == [f"600,{owner}"] * 2 + [f"700,{owner}"] * 3
 
 
-@pool
+@pool_only
 def test_pool_mode_follows_no_link(box):
     box.sh("mkdir real; printf old > real/f; ln -s real dir; ln -s real/f file")
     for operation in ("read", "write", "list", "stat", "delete", "mkdir"):

@@ -8,10 +8,9 @@ import subprocess
 import time
 
 import pytest
-from support import wait_until
+from support import MIB, wait_until
 from support.client import Result
-
-from .probes import MIB, begin_upload
+from support.steps import begin_upload
 
 
 def test_unknown_routes_and_wrong_methods(box):

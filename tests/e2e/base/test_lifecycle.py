@@ -9,8 +9,7 @@ import time
 import pytest
 from support import wait_until
 from support.server import ORDINARY_UID
-
-from .probes import begin_upload, in_parallel, sleepers, wait_for_sleepers, zombies
+from support.steps import begin_upload, in_parallel, sleepers, wait_for_sleepers, zombies
 
 
 @pytest.mark.parametrize("pid1", [True, False])

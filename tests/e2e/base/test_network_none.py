@@ -6,8 +6,7 @@ import socket
 import sys
 
 import pytest
-
-from .backend import PORT, HttpBackend, listen
+from support.web import PORT, HttpBackend, listen
 
 # Prints the errno of each attempt, or 0. Every address is the test's own listener on loopback.
 PROBE = """

@@ -6,9 +6,8 @@ import time
 from collections import Counter
 
 import pytest
-from support import wait_until
-
-from .probes import MIB, after, in_parallel, wait_for_sleepers
+from support import MIB, wait_until
+from support.steps import after, in_parallel, wait_for_sleepers
 
 
 @pytest.mark.parametrize("runs", [300, pytest.param(10_000, marks=pytest.mark.static_only)])

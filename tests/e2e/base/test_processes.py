@@ -4,8 +4,8 @@ import time
 
 import pytest
 from support import wait_until
-
-from .probes import after, finished, in_parallel, sleepers, wait_for_sleepers
+from support.marks import pool_only
+from support.steps import after, in_parallel, sleepers, wait_for_sleepers
 
 # A child in a new session, one in a new group, an orphan, and an orphan that hides from both.
 FAMILY = (
@@ -13,6 +13,16 @@ FAMILY = (
     "(env -i setsid sleep 304 </dev/null >/dev/null 2>&1 &); wait"
 )
 MEMBERS = (301, 302, 303, 304)
+
+
+def finished(box, process_id):
+    """The list entry of a background command, once it has ended."""
+
+    def entry():
+        listed = box.get("/processes").ok()
+        return next((e for e in listed if e["id"] == process_id and not e["running"]), None)
+
+    return wait_until(entry, f"{process_id} to end")
 
 
 @pytest.fixture
@@ -132,7 +142,7 @@ def test_the_last_256_finished_entries_are_kept(box):
     assert [entry["id"] for entry in box.get("/processes").ok()] == [running, *ids[-256:]]
 
 
-@pytest.mark.parametrize("mode", ["pool"])
+@pool_only
 def test_each_sandbox_has_its_own_table(server, box):
     process = box.spawn("true")
     finished(box, process["id"])

@@ -6,12 +6,10 @@ import json
 import random
 
 import pytest
-from support import wait_until
+from support import MIB, wait_until
+from support.web import PORT, HttpBackend, listen, websocket_backend
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
-
-from .backend import PORT, HttpBackend, listen, websocket_backend
-from .probes import MIB
 
 BASE = f"/proxy/{PORT}"
 CHUNKED = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"

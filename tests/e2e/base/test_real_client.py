@@ -9,11 +9,10 @@ import pytest
 from huggingface_hub import HfApi, Sandbox
 from huggingface_hub._sandbox import _derive_sandbox_token, _SandboxServer
 from huggingface_hub.errors import SandboxCommandError, SandboxError
-from support import wait_until
+from support import MIB, wait_until
+from support.steps import wait_for_sleepers
+from support.web import PORT, HttpBackend, listen, websocket_backend
 from websockets.sync.client import connect
-
-from .backend import PORT, HttpBackend, listen, websocket_backend
-from .probes import MIB, wait_for_sleepers
 
 HF_TOKEN, NONCE = "hf_example", "00112233445566778899aabbccddeeff"
 

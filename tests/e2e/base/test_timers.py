@@ -7,9 +7,8 @@ import time
 
 from support import wait_until
 from support.machine import REAL_ROOT
-
-from .backend import PORT, HttpBackend, listen
-from .probes import begin_upload, in_parallel
+from support.steps import begin_upload, in_parallel
+from support.web import PORT, HttpBackend, listen
 
 BUSY_SECONDS = 4
 

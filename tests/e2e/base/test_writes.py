@@ -4,11 +4,9 @@ import os
 import random
 
 import pytest
-from support import wait_until
-
-from .probes import MIB, begin_upload, in_parallel
-
-dedicated = pytest.mark.parametrize("mode", ["dedicated"])
+from support import MIB, wait_until
+from support.marks import dedicated_only
+from support.steps import begin_upload, in_parallel
 
 
 def mode_of(box, path):
@@ -30,7 +28,7 @@ def test_mode_is_exact_and_survives_a_replacement(box):
         assert (mode_of(box, "f"), box.read("f")) == (shown, b"two")
 
 
-@dedicated
+@dedicated_only
 @pytest.mark.needs_root("the file belongs to another user")
 def test_a_replacement_keeps_the_owner(box):
     box.sh("echo old > f; chown 1234:5678 f")
@@ -136,14 +134,14 @@ def test_hard_links_stay_linked(box):
     assert box.sh("cat twin; stat -c ' %h' f") == "new 2\n"
 
 
-@dedicated
+@dedicated_only
 def test_a_bind_mounted_file_is_written_in_place(start_server, mode):
     box = start_server(mode, setup="printf 'the old text' > source; : > f; mount --bind source f").box()
     box.write("f", b"new")
     assert box.sh("cat source; ls -A") == "newf\nsource\n"
 
 
-@dedicated
+@dedicated_only
 def test_a_write_through_a_link_replaces_its_target(box):
     box.sh("mkdir d; echo old > d/f; ln -s f d/near; ln -s d/near link; ln -s d/made dangling")
     box.write("link", b"new")
@@ -166,7 +164,7 @@ def test_a_writable_file_in_a_closed_directory_can_be_written(start_server):
     assert box.read("d/f") == b"new"
 
 
-@dedicated
+@dedicated_only
 def test_devices_and_proc_files_are_written_directly(start_server, mode):
     # A private /dev, so that a server that wrongly renames over /dev/null harms only this test.
     setup = """mkdir dev; for d in null zero full urandom; do : > dev/$d; mount --bind /dev/$d dev/$d; done
@@ -179,7 +177,7 @@ def test_devices_and_proc_files_are_written_directly(start_server, mode):
     assert box.sh(f"test -c /dev/null && cat /proc/{pid}/oom_score_adj") == "777\n"
 
 
-@dedicated
+@dedicated_only
 def test_a_fifo_cannot_block_the_server(box):
     box.sh("mkfifo unopened unread")
     with box.start("exec 3<> unread; echo open; sleep 301") as holder:

@@ -1,6 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("faults.workload", "faults.sizes")
+pytest.register_assert_rewrite("faults.workload")
 
 from .workload import Workload  # noqa: E402
 

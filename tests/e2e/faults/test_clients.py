@@ -8,12 +8,12 @@ import struct
 import threading
 
 import pytest
-from agent.steps import MIB, metrics
-from base.backend import listen
 from grant.backend import SLEEPER, Backend, shell
 from grant_client import ROUTES
-from support import wait_until
+from support import MIB, wait_until
 from support.server import is_sanitized
+from support.steps import metrics
+from support.web import listen
 
 from .workload import tar_of, wait_for_descriptors
 

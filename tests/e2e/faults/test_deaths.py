@@ -10,11 +10,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from agent.steps import MIB, dedicated_only, pool_only
-from base.probes import begin_upload, sleepers, wait_for_sleepers, zombies
 from grant.backend import SLEEPER, Backend
-from pool.probing import assert_empty, delete, processes_of
-from support import wait_until
+from support import MIB, wait_until
+from support.marks import dedicated_only, pool_only
+from support.pool import assert_empty, delete, processes_of
+from support.steps import begin_upload, sleepers, wait_for_sleepers, zombies
 
 from .inject import frozen, keeper_of, kill_and_wait, named
 from .workload import IS_CONFINED, assert_confined

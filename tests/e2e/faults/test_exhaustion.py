@@ -3,11 +3,11 @@
 import http.client
 
 import pytest
-from agent.steps import MIB, needs, pool_only
 from grant.backend import Backend, shell
 from grant_client import RefusedError as GrantRefusedError
-from pool.probing import create, delete, homes, listed, processes_of
-from support import wait_until
+from support import MIB, wait_until
+from support.marks import needs, pool_only
+from support.pool import create, delete, homes, listed, processes_of
 
 from .inject import keeper_of, named, no_new_processes, only_keeper, spare_descriptors, spare_memory
 from .workload import IS_CONFINED, Workload, assert_confined, wait_for_descriptors

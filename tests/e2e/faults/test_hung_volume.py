@@ -3,9 +3,10 @@
 import os
 
 import pytest
-from base.probes import wait_for_sleepers
 from support import wait_until
+from support.marks import dedicated_only
 from support.server import require_namespaces
+from support.steps import wait_for_sleepers
 
 from .inject import hung_volume
 
@@ -37,7 +38,7 @@ def touch_every_way(box):
     return [box.raw().send(box.head_bytes(method, f"/files/{name}", **options)) for method, name in ROUTES]
 
 
-@pytest.mark.parametrize("mode", ["dedicated"])
+@dedicated_only
 def test_pings_go_on(box, volume):
     with volume, box.start("sleep 300") as stream:
         stuck = touch_every_way(box)

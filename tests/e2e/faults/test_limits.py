@@ -4,8 +4,9 @@ import json
 import resource
 
 import pytest
-from agent.steps import MIB, dedicated_only, pool_only
-from pool.probing import PYTHON, create
+from support import MIB
+from support.marks import dedicated_only, pool_only
+from support.pool import PYTHON, create
 from support.server import is_sanitized
 
 from .inject import keeper_of, limited, spare_memory

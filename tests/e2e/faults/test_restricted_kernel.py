@@ -4,8 +4,8 @@ import platform
 from pathlib import Path
 
 import pytest
-from base.probes import wait_for_sleepers
-from pool.probing import PYTHON
+from support.pool import PYTHON
+from support.steps import wait_for_sleepers
 
 from .deny import MISSING
 

@@ -1,9 +1,8 @@
 """Ten times the usual sizes. `scripts/soak --large` adds the upload, which needs 5 GB of memory."""
 
 import pytest
-from agent.steps import pool_only
-
-from . import sizes
+from support import sizes
+from support.marks import pool_only
 
 pytestmark = [pool_only, pytest.mark.static_only]
 

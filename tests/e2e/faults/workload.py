@@ -6,10 +6,10 @@ import itertools
 import os
 import tarfile
 
-from agent.steps import decoded, feed, result_of
-from base.backend import PORT, HttpBackend, listen
 from support import wait_until
 from support.client import Result
+from support.steps import decoded, feed, result_of
+from support.web import PORT, HttpBackend, listen
 
 CONTENT = bytes(range(256)) * 1200  # More than one read, pipe or datagram holds.
 

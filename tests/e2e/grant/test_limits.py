@@ -3,10 +3,10 @@
 import json
 
 import pytest
+from support import MIB
 
 from .backend import Backend
 
-MIB = 1 << 20
 ROWS = {"fsize": "file size", "as": "address space", "cpu": "cpu time", "nofile": "open files"}
 DEFAULTS = {"fsize": 64 * MIB, "as": 512 * MIB, "cpu": 30, "nofile": 256}
 LOWER = {"fsize": MIB, "as": 300 * MIB, "cpu": 7, "nofile": 50}

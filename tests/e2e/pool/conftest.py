@@ -1,6 +1,5 @@
 import pytest
-
-from .probing import KERNEL_ABI
+from support.pool import KERNEL_ABI
 
 
 def pytest_configure(config):

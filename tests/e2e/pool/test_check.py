@@ -2,9 +2,8 @@
 
 import pytest
 from support.machine import CONTAINED
+from support.pool import KERNEL_ABI, as_uid, create
 from support.server import ORDINARY_UID, require_root
-
-from .probing import KERNEL_ABI, as_uid, create
 
 
 @pytest.fixture

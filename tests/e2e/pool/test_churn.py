@@ -9,9 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import wait_until
+from support.pool import assert_empty, create, delete, homes, listed, processes_of, sandbox_processes
 from support.server import is_sanitized
-
-from .probing import assert_empty, create, delete, homes, listed, processes_of, sandbox_processes
 
 pytestmark = pytest.mark.usefixtures("homes_in_memory")
 

@@ -5,8 +5,7 @@ import shutil
 import pytest
 from support import wait_until
 from support.machine import SYSTEM_PATH
-
-from .probing import leave_running, only_process, processes_of
+from support.pool import leave_running, only_process, processes_of
 
 
 def environment(box, **fields):

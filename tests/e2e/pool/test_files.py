@@ -5,8 +5,7 @@ import stat
 
 import pytest
 from support import wait_until
-
-from .probing import PYTHON, assert_empty, delete, leave_running
+from support.pool import PYTHON, assert_empty, delete, leave_running
 
 # Grown from the top, because Landlock walks up the whole path for each operation at the bottom.
 NEST = "for _ in range(9999): os.mkdir('top'); os.rename('d', 'top/d'); os.rename('top', 'd')"

@@ -11,9 +11,8 @@ from huggingface_hub.errors import SandboxError
 from support import wait_until
 from support.hugging_face import run_manual
 from support.jobs import HF_TOKEN
+from support.pool import PROBE, homes
 from support.server import require_namespaces, require_root
-
-from .probing import PROBE, homes
 
 pytestmark = pytest.mark.static_only  # The bootstrap command downloads one file, and no libraries.
 

@@ -6,8 +6,7 @@ import time
 
 import pytest
 from support import wait_until
-
-from .probing import assert_empty, delete, homes, listed
+from support.pool import assert_empty, delete, homes, listed
 
 
 def wait_for_eviction(box, meanwhile=lambda: None):

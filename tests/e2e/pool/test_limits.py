@@ -1,11 +1,8 @@
 """Limits on processes, descriptors, file size and memory."""
 
 import pytest
-from support import wait_until
-
-from .probing import PYTHON, attempt, processes_of
-
-MIB = 1 << 20
+from support import MIB, wait_until
+from support.pool import PYTHON, attempt, processes_of
 
 
 def holding(statements):

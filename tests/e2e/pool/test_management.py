@@ -7,8 +7,17 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-
-from .probing import as_uid, assert_empty, attempt, create, delete, homes, leave_running, listed, processes_of
+from support.pool import (
+    as_uid,
+    assert_empty,
+    attempt,
+    create,
+    delete,
+    homes,
+    leave_running,
+    listed,
+    processes_of,
+)
 
 DEFAULT_SETTINGS = {
     "confinement": "landlock",

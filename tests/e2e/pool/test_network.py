@@ -4,9 +4,8 @@ import socket
 
 import pytest
 from support.client import Client
+from support.pool import attempt, create, leave_running, serve
 from support.server import free_port
-
-from .probing import attempt, create, leave_running, serve
 
 
 @pytest.fixture(params=["dedicated", "pool"])

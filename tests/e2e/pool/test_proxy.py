@@ -2,7 +2,7 @@
 
 import socket
 
-from .probing import delete, leave_running, serve
+from support.pool import delete, leave_running, serve
 
 
 def test_each_sandbox_has_its_own_port_numbers(server):

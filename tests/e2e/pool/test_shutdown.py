@@ -7,16 +7,7 @@ import time
 
 import pytest
 from support import wait_until
-
-from .probing import (
-    as_uid,
-    assert_empty,
-    attempt,
-    homes,
-    leave_running,
-    processes_of,
-    sandbox_processes,
-)
+from support.pool import as_uid, assert_empty, attempt, homes, leave_running, processes_of, sandbox_processes
 
 DAEMON = "setsid sleep 600 >/dev/null 2>&1 &"
 

@@ -1,9 +1,8 @@
 """Pool mode starts only where it can keep its promises."""
 
 import pytest
+from support.pool import attempt, create
 from support.server import TOKEN
-
-from .probing import attempt, create
 
 NEEDED_CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETUID", "SETGID"]
 

@@ -2,6 +2,8 @@
 
 import time
 
+MIB = 1 << 20
+
 
 def wait_until(condition, what="the condition", timeout=20.0):
     """Poll until `condition()` is truthy, and return its value."""

@@ -4,9 +4,8 @@ import os
 import socket
 
 import pytest
+from support.pool import listed, real_home, serve
 from support.server import free_port
-
-from ..probing import listed, real_home, serve
 
 FILE_OPERATIONS = [
     ("read", "{}/note", None),

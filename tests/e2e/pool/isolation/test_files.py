@@ -4,8 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
-
-from ..probing import attempt, real_home, unconfined
+from support.pool import attempt, real_home, unconfined
 
 
 def read(path):

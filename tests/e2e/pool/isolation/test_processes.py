@@ -4,8 +4,7 @@ import platform
 import signal
 
 import pytest
-
-from ..probing import PYTHON, as_uid, attempt, leave_running, only_process, processes_of, unconfined
+from support.pool import PYTHON, as_uid, attempt, leave_running, only_process, processes_of, unconfined
 
 # Numbers that differ between architectures; newer calls share theirs.
 ADD_KEY, KEYCTL, MQ_OPEN = {"x86_64": (248, 250, 240), "aarch64": (217, 219, 180)}[platform.machine()]

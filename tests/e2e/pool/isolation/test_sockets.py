@@ -3,9 +3,8 @@
 import socket
 
 import pytest
+from support.pool import attempt, leave_running, real_home, unconfined
 from support.server import free_port
-
-from ..probing import attempt, leave_running, real_home, unconfined
 
 RESOLVE_UNIX_ABI = 9
 

@@ -1,24 +1,19 @@
-"""Small steps that the tests of this folder share."""
+"""Small steps that many tests share."""
 
 import base64
-import shutil
+from concurrent.futures import ThreadPoolExecutor
 
-import pytest
-from support import wait_until
-from support.client import Result, output_of
-from support.machine import SYSTEM_PATH
+from . import wait_until
+from .client import Result, output_of
 
-MIB = 1 << 20
+
+def after(name):
+    """Shell text that waits until the test has made this file in the home."""
+    return f"until [ -e {name} ]; do sleep 0.02; done"
+
 
 # A command that has this in it stands still until `release`.
-HOLD = "until [ -e released ]; do sleep 0.02; done"
-
-pool_only = pytest.mark.parametrize("mode", ["pool"])
-dedicated_only = pytest.mark.parametrize("mode", ["dedicated"])
-
-
-def needs(program):
-    return pytest.mark.skipif(not shutil.which(program, path=SYSTEM_PATH), reason=f"needs {program}")
+HOLD = after("released")
 
 
 def release(box):
@@ -78,3 +73,32 @@ def metrics(server):
     assert answer.status == 200, answer.body
     samples = (line.rpartition(" ") for line in answer.body.decode().splitlines() if line[:1] not in "#")
     return {name: float(value) for name, _, value in samples}
+
+
+def sleepers(server):
+    """The arguments of the machine's live `sleep` processes. Tests tell them apart by duration."""
+    found = server.processes("sleep ")
+    return sorted(p.command.split()[-1] for p in found if p.name == "sleep" and p.state != "Z")
+
+
+def wait_for_sleepers(server, *durations):
+    expected = sorted(map(str, durations))
+    wait_until(lambda: sleepers(server) == expected, f"exactly the sleepers {expected}")
+
+
+def zombies(server):
+    return [p for p in server.processes() if p.state == "Z"]
+
+
+def in_parallel(function, items, workers=16):
+    with ThreadPoolExecutor(workers) as pool:
+        return list(pool.map(function, items))
+
+
+def begin_upload(box, path, length, **params):
+    """A raw connection on which the head of a write has been sent and accepted, but no body."""
+    headers = {"Content-Length": length, "Expect": "100-continue"}
+    head = box.head_bytes("PUT", "/files/write", params={"path": path, **params}, headers=headers)
+    connection = box.raw().send(head)
+    assert connection.answer().status == 100
+    return connection

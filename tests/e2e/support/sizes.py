@@ -6,9 +6,10 @@ import resource
 import time
 
 import pytest
-from agent.steps import MIB, metrics
-from support import wait_until
-from support.server import is_sanitized, require_namespaces
+
+from . import MIB, wait_until
+from .server import is_sanitized, require_namespaces
+from .steps import metrics
 
 STRIDE = 50_000_000  # A transferred file is zeros, but for its own offset at every multiple of this.
 

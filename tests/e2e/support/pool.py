@@ -1,11 +1,11 @@
-"""Asks the kernel questions from inside a sandbox, and from an unconfined process as the control."""
+"""Manages a pool's sandboxes, and probes the kernel from inside one, or unconfined as the control."""
 
 import ctypes
 import os
 import re
 from pathlib import Path
 
-from support import wait_until
+from . import wait_until
 
 PYTHON = "/usr/bin/python3"  # A sandbox cannot read the Python that runs the tests.
 PROBE = [PYTHON, "-I", "-S", "-c", Path(__file__).with_name("probe.py").read_text()]
