@@ -31,6 +31,12 @@ def pytest_runtest_setup(item):
         require_root(*marker.args)
 
 
+@pytest.fixture(autouse=True)
+def _no_proxy(monkeypatch):
+    """The example clients use urllib, which would send loopback requests to a configured proxy."""
+    monkeypatch.setenv("no_proxy", "*")
+
+
 @pytest.fixture
 def network():
     """The test runs in a network namespace of its own, with loopback up."""

@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 from support import MIB, wait_until
-from support.steps import after, in_parallel, wait_for_sleepers
+from support.steps import after, in_parallel, numbers, wait_for_sleepers
 
 
 @pytest.mark.parametrize("runs", [300, pytest.param(10_000, marks=pytest.mark.static_only)])
@@ -62,7 +62,7 @@ def test_every_line_separator_is_escaped(box):
 
 def test_both_streams_fill_at_once(box):
     result = box.run("seq 200000 & seq 200000 >&2; wait")
-    expected = "".join(f"{i}\n" for i in range(1, 200_001))
+    expected = numbers(200_000)
     assert (result.stdout == expected, result.stderr == expected) == (True, True)
 
 

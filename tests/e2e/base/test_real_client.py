@@ -10,7 +10,7 @@ from huggingface_hub import HfApi, Sandbox
 from huggingface_hub._sandbox import _derive_sandbox_token, _SandboxServer
 from huggingface_hub.errors import SandboxCommandError, SandboxError
 from support import MIB, wait_until
-from support.steps import wait_for_sleepers
+from support.steps import numbers, wait_for_sleepers
 from support.web import PORT, HttpBackend, listen, websocket_backend
 from websockets.sync.client import connect
 
@@ -51,7 +51,7 @@ def test_run(sandbox):
     )
     assert (result.ok, result.stdout, result.stderr, lines) == (True, "in", "8080 /usr\n", ["in"])
     assert sandbox.run(["echo", "$N"], shell=False).stdout == "$N\n"
-    assert sandbox.run("seq 300000").stdout == "".join(f"{i}\n" for i in range(1, 300_001))
+    assert sandbox.run("seq 300000").stdout == numbers(300_000)
 
 
 def test_run_reports_each_failure(sandbox):
@@ -121,12 +121,12 @@ def test_a_smaller_ranged_upload_replaces_a_larger_one(server, sandbox, tmp_path
 
 def test_links_and_proc_files_are_read_whole(sandbox, tmp_path):
     sandbox.run("seq 1000 > f; ln -s f link")
-    assert sandbox.files.read_text("link") == "".join(f"{i}\n" for i in range(1, 1001))
+    assert sandbox.files.read_text("link") == numbers(1000)
     sandbox.files.download("/proc/version", tmp_path / "version")
     assert (tmp_path / "version").read_text() == sandbox.run("cat /proc/version").stdout
 
 
-def test_list_follows_the_pages(server, sandbox):
+def test_list_follows_the_pages(sandbox):
     sandbox.run(r"""mkdir d; cd d; seq -w 9999 | xargs touch; touch "$(printf 'a\377')" b""")
     assert [e.name for e in sandbox.files.list("d")] == [
         *(f"{i:04}" for i in range(1, 10_000)),

@@ -6,10 +6,11 @@ import pytest
 from grant.backend import Backend, shell
 from grant_client import RefusedError as GrantRefusedError
 from support import MIB, wait_until
+from support.limits import spare_descriptors, spare_memory
 from support.marks import needs, pool_only
 from support.pool import create, delete, homes, listed, processes_of
 
-from .inject import keeper_of, named, no_new_processes, only_keeper, spare_descriptors, spare_memory
+from .inject import keeper_of, named, no_new_processes, only_keeper
 from .workload import IS_CONFINED, Workload, assert_confined, wait_for_descriptors
 
 TRACES = pytest.mark.needs_root("it traces the server")

@@ -51,6 +51,8 @@ def test_health_commands_and_timeouts_go_on_and_files_recover(server, box, work,
         stuck = touch_every_way(box)
         assert server.client.get("/health").ok()["status"] == "ok"
         assert box.sh("echo ok") == "ok\n"
+        large = "x" * 300_000  # Too much to parse or render on the loop's thread.
+        assert box.post("/exec", json={"cmd": "cat", "stdin": large, "stream": False}).ok()["stdout"] == large
         assert box.run("setsid sleep 301 & wait", timeout=0.2).exit["reason"] == "timeout"
         wait_for_sleepers(server)
     assert all("volume" in connection.answer().error(400) for connection in stuck)

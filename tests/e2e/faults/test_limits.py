@@ -5,11 +5,12 @@ import resource
 
 import pytest
 from support import MIB
+from support.limits import limited, spare_memory
 from support.marks import dedicated_only, pool_only
 from support.pool import PYTHON, create
 from support.server import is_sanitized
 
-from .inject import keeper_of, limited, spare_memory
+from .inject import keeper_of
 
 LARGEST_BODY = 64 * MIB
 

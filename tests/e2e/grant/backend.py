@@ -7,6 +7,7 @@ import re
 import pytest
 from grant_client import ROUTES, GrantClient, RefusedError
 from support.server import SECRET
+from support.steps import metrics
 
 BAD_REQUEST = (400, "bad_request")
 UNAUTHORIZED = (401, "sandbox_unauthorized")
@@ -78,9 +79,7 @@ class Backend(GrantClient):
         return sorted(path.name for path in self.base.glob(".tmp*"))
 
     def metrics(self):
-        lines = self.server.client.get("/metrics").body.decode().splitlines()
-        samples = (line.rpartition(" ") for line in lines if line and not line.startswith("#"))
-        return {name: float(value) for name, _, value in samples}
+        return metrics(self.server)
 
     def audit(self):
         return [json.loads(text) for text in re.findall(r" audit (\{.*\})$", self.server.log, re.MULTILINE)]

@@ -7,11 +7,6 @@ from .backend import Backend
 from .probing import require_private_view
 
 
-@pytest.fixture(autouse=True)
-def _no_proxy(monkeypatch):
-    monkeypatch.setenv("no_proxy", "*")
-
-
 @pytest.fixture(params=["root", "ordinary"])
 def user(request):
     """Runs the test against a server that is root, and one that is an ordinary user with no capabilities."""

@@ -3,6 +3,7 @@
 import pytest
 from grant_client import ROUTES
 from support import wait_until
+from support.steps import numbers
 
 from .backend import BAD_REQUEST, BUSY, EXEC_FAILED, SLEEPER, TRUE, refused, shell
 
@@ -82,7 +83,7 @@ def test_the_smaller_timeout_holds(serve, server_ms, request_ms):
 )
 def test_each_stream_is_cut_at_the_smaller_cap(serve, server_cap, request_cap, cap):
     backend = serve(SANDBOX_MAX_OUTPUT_BYTES=server_cap)
-    expected = "".join(f"{n}\n" for n in range(1, 200000))[:cap]
+    expected = numbers(200_000)[:cap]
     for out, err, truncated in ((cap, cap, False), (cap + 1, cap, True), (cap, cap + 1, True)):
         script = f"seq 200000 | head -c {out}; seq 200000 | head -c {err} >&2"
         result = backend.run(script, max_output_bytes=request_cap)

@@ -1,7 +1,5 @@
 """Races, exhaustion and long runs of creates and deletes."""
 
-import itertools
-import os
 import random
 import resource
 import time
@@ -9,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import wait_until
+from support.limits import spare_descriptors
 from support.pool import assert_empty, create, delete, homes, listed, processes_of, sandbox_processes
 from support.server import is_sanitized
 
@@ -30,20 +29,16 @@ def output(server, made, script):
 def test_running_out_of_descriptors_never_gives_an_unconfined_sandbox(server):
     create(server).ok()
     server.client.delete("/v1/sandboxes").ok()
-    usual = resource.prlimit(server.pid, resource.RLIMIT_NOFILE)
     is_confined = "ls /tmp >/dev/null 2>&1 || echo confined"
     stages = []
     for spare in range(16):
-        used = set(map(int, os.listdir(f"/proc/{server.pid}/fd")))
-        limit = next(itertools.islice((n for n in itertools.count() if n not in used), spare, None))
-        resource.prlimit(server.pid, resource.RLIMIT_NOFILE, (limit, usual[1]))
-        answer, stage = create(server), "not created"
-        if answer.status == 200:
-            (made,) = answer.ok()["sandboxes"]
-            answer = as_sandbox(server, made, "POST", "/exec", json={"cmd": is_confined, "stream": False})
-            stage = answer.ok()["stdout"] if answer.status == 200 else "not started"
-        assert answer.status in (200, 503), answer.body
-        resource.prlimit(server.pid, resource.RLIMIT_NOFILE, usual)
+        with spare_descriptors(server.pid, spare):
+            answer, stage = create(server), "not created"
+            if answer.status == 200:
+                (made,) = answer.ok()["sandboxes"]
+                answer = as_sandbox(server, made, "POST", "/exec", json={"cmd": is_confined, "stream": False})
+                stage = answer.ok()["stdout"] if answer.status == 200 else "not started"
+            assert answer.status in (200, 503), answer.body
 
         stages.append(stage)
         assert len(homes(server.machine)) == len(listed(server)) == (stage != "not created")

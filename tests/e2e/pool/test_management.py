@@ -18,6 +18,7 @@ from support.pool import (
     listed,
     processes_of,
 )
+from support.steps import begin_upload
 
 DEFAULT_SETTINGS = {
     "confinement": "landlock",
@@ -165,10 +166,7 @@ def test_delete_ends_a_stream_with_its_exit_event(box):
 
 
 def test_an_upload_whose_sandbox_is_deleted_says_so(server, box):
-    with box.raw() as upload:
-        headers = {"Content-Length": 8, "Expect": "100-continue"}
-        upload.send(box.head_bytes("PUT", "/files/write", params={"path": "file"}, headers=headers))
-        assert upload.answer().status == 100
+    with begin_upload(box, "file", 8) as upload:
         upload.send(b"half")
         delete(box)
         assert "sandbox has been deleted" in upload.send(b"more").answer().error(400)

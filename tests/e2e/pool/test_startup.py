@@ -103,7 +103,7 @@ def test_an_unsafe_or_unreachable_homes_directory_is_refused(refusal, machine, s
 
 
 @pytest.mark.parametrize("parent", ["/run", "/run/nested/deeper"])
-def test_homes_inside_a_granted_tree_are_granted_around(start_server, machine, parent):
+def test_homes_inside_a_granted_tree_are_granted_around(start_server, parent):
     server = start_server("pool", env={"SBX_HOMES_DIR": f"{parent}/homes"}, setup=f"mkdir -p {parent}")
     box, sibling = server.box(), server.box()
     sibling.sh("echo secret > note; chmod 755 . note")
@@ -111,7 +111,7 @@ def test_homes_inside_a_granted_tree_are_granted_around(start_server, machine, p
     assert attempt(sibling, f"open('{sibling.home}/note')") == "ok"
 
 
-def test_a_token_file_that_a_sandbox_could_read_is_refused(start_server, refusal, machine):
+def test_a_token_file_that_a_sandbox_could_read_is_refused(start_server, refusal):
     path = "/run/pool-token"
     settings = {"SBX_TOKEN": None, "SBX_TOKEN_FILE": path}
     assert path in refusal(env=settings, setup=f"echo {TOKEN} > {path}; chmod 644 {path}")

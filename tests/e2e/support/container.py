@@ -18,9 +18,8 @@ from pathlib import Path
 
 import pytest
 
-from .machine import REAL_ROOT, SYSTEM_PATH
+from .machine import CONTAINED, REAL_ROOT, REPO, SYSTEM_PATH
 
-REPOSITORY = Path(__file__).resolve().parents[3]
 SYSTEM_TREES = ("usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32", "etc")
 DAEMONLESS = ("--runtime=runc", "--cgroup-manager=cgroupfs", "--events-backend=none", "--storage-driver=vfs")
 
@@ -31,7 +30,7 @@ def account_name() -> str:
 
 def why_unavailable() -> str | None:
     """The reason that no container can be started here, or None if one can."""
-    if os.environ.get("SBX_TEST_CONTAINED") == "1":
+    if CONTAINED:
         return "already inside a container"
     if not REAL_ROOT:
         return "needs root: the tests run in a user namespace of one uid, which podman cannot subdivide"
@@ -148,22 +147,20 @@ def run_in_container(
         return _capture(argv, timeout)
 
 
-def run_tests_in_container(
-    binary: Path, *arguments: str | Path, options: Sequence[str] = (), timeout: float = 900
-) -> subprocess.CompletedProcess[str]:
+def run_tests_in_container(binary: Path, *arguments: str | Path) -> subprocess.CompletedProcess[str]:
     """Runs `pytest <arguments>` from the repository's root, inside a default container, against `binary`."""
     binary = Path(binary).resolve()
     needed = {Path(sys.prefix), Path(sys.base_prefix), binary}
-    trees = [REPOSITORY, *(Path("/", name) for name in SYSTEM_TREES)]
+    trees = [REPO, *(Path("/", name) for name in SYSTEM_TREES)]
     outside = [path for path in sorted(needed) if not any(path.is_relative_to(tree) for tree in trees)]
     # The shell stays as PID 1 and reaps whatever a killed server leaves.
     init = ["/bin/sh", "-c", '"$@"; exit $?', "sh"]
     return run_in_container(
         [*init, sys.executable, "-m", "pytest", "-q", "-rfEs", "-p", "no:cacheprovider", *arguments],
-        share=[REPOSITORY, *outside],
+        share=[REPO, *outside],
         env={"SBX_SERVER": str(binary), "SBX_TEST_CONTAINED": "1", "PYTHONDONTWRITEBYTECODE": "1"},
-        options=[f"--workdir={REPOSITORY}", *options],
-        timeout=timeout,
+        options=[f"--workdir={REPO}"],
+        timeout=900,
     )
 
 

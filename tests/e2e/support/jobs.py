@@ -56,7 +56,7 @@ class Job:
         self._cleanup.enter_context(private_network())
         if not CONTAINED:
             self._cleanup.callback(_Listener(jobs, jobs.port).close)
-        self._log = self._cleanup.enter_context(tempfile.TemporaryFile("a+"))  # noqa: SIM115
+        self._log = self._cleanup.enter_context(tempfile.TemporaryFile("a+"))
         self.machine = self._cleanup.enter_context(contextlib.closing(Machine()))
         self.machine.boot()
         # The machine shares the real root directory, so the default /sbx/homes is not an option.

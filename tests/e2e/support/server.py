@@ -122,7 +122,7 @@ class Server:
             machine.binary,
             *flags,
         ]
-        self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - closed by close()
+        self._log = tempfile.TemporaryFile("a+b")
         self._process = self.client = None
 
     def start(self):

@@ -1,5 +1,7 @@
 """Steps that several of these test files share."""
 
+from support.pool import create
+
 SERVE = """
 import http.server, sys
 server = http.server.HTTPServer(("127.0.0.1", int(sys.argv[1])), http.server.SimpleHTTPRequestHandler)
@@ -8,18 +10,10 @@ server.serve_forever()
 """
 
 
-def create(pool, **fields):
-    return pool.client.post("/v1/sandboxes", json=fields)
-
-
 def fork(source, count=1, **fields):
     answer = create(source.server, count=count, **{"from": source.id}, **fields).ok()
     assert answer["rejected"] == 0
     return [source.server.attach(created) for created in answer["sandboxes"]]
-
-
-def delete(box):
-    assert box.delete("").ok()["deleted"]
 
 
 def denied(box, script, message="Permission denied"):

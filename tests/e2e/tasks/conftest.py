@@ -44,9 +44,3 @@ def view(request):
     if request.param == "private":
         request.getfixturevalue("private_view")
     return request.param
-
-
-@pytest.fixture
-def task_settings(view):
-    """The create fields with which the image's test suite runs in that view."""
-    return image.PRIVATE if view == "private" else image.SHARED

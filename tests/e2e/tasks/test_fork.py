@@ -4,8 +4,9 @@ import os
 import random
 
 import pytest
+from support.pool import create, delete
 
-from .checks import assert_empty, create, delete, denied, fork
+from .checks import assert_empty, denied, fork
 from .image import PYTHON
 
 TREE = r"""

@@ -5,9 +5,10 @@ import json
 import pytest
 from support import wait_until
 from support.machine import CONTAINED
+from support.pool import create
 from support.server import TOKEN
 
-from .checks import assert_empty, create, denied, fork
+from .checks import assert_empty, denied, fork
 from .image import PATH, PYTHON, SHARED
 
 POOL_CAPS = ["chown", "dac_override", "fowner", "kill", "setuid", "setgid"]

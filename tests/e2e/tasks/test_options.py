@@ -1,8 +1,9 @@
 """`read_paths`, `shared_tmp` and `listen`, which work on any host."""
 
 import pytest
+from support.pool import create, delete
 
-from .checks import assert_empty, create, delete, denied, fetch, serve_home
+from .checks import assert_empty, denied, fetch, serve_home
 from .image import PYTHON
 
 TMP_DIRECTORIES = ("/tmp", "/var/tmp", "/dev/shm")

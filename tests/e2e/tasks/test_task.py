@@ -5,9 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support.container import run_tests_in_container
 from support.machine import BINARY
+from support.pool import delete
 
 from . import image
-from .checks import assert_empty, delete, fork
+from .checks import assert_empty, fork
 
 QUICK = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
 

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 from support import wait_until
+from support.pool import create, delete
 
-from .checks import assert_empty, create, delete, denied, fetch, fork, serve_home
+from .checks import assert_empty, denied, fetch, fork, serve_home
 from .image import PRIVATE, fingerprint
 
 pytestmark = pytest.mark.usefixtures("private_view")
@@ -105,7 +106,7 @@ def test_writable_refusals(pool, machine):
     assert_empty(pool)
 
 
-def test_the_file_api_sees_the_paths_that_commands_see(pool, machine):
+def test_the_file_api_sees_the_paths_that_commands_see(pool):
     box = pool.box(**PRIVATE)
     assert box.read("/testbed/calc.py").startswith(b"AUTHOR")
     for path in ("/testbed/a/f", "/tmp/f", "/var/tmp/f", "/dev/shm/f", "/home/sandbox/f", "relative"):

@@ -42,7 +42,7 @@ SANDBOX_ROUTES = [
 ]
 
 
-def test_the_file_api_follows_no_link(host, mine, other):
+def test_the_file_api_follows_no_link(mine, other):
     other.write("note", b"secret")
     mine.sh(f"mkdir own; echo own > own/note; ln -s own inside; ln -s {real_home(other)} outside")
     for operation, path, body in FILE_OPERATIONS:

@@ -67,7 +67,7 @@ def test_the_servers_port_can_be_reached_without_an_own_loopback(host, mine, opt
     assert attempt(mine, knock) == option.choose("ok", private_offline="ECONNREFUSED")
 
 
-def test_udp_crosses_the_sandbox_without_an_own_loopback(host, mine, option):
+def test_udp_crosses_the_sandbox_without_an_own_loopback(mine, option):
     with socket.socket(type=socket.SOCK_DGRAM) as receiver:
         receiver.bind(("127.0.0.1", 0))
         assert attempt(mine, f"send_datagram({receiver.getsockname()})") == "ok"
