@@ -95,9 +95,8 @@ class Host:
     def create(self, fields: Json) -> tuple[list[Sandbox], int]:
         url = f"{self.url}/v1/sandboxes"
         for answer in request("POST", url, self.token, json.dumps(fields).encode(), CREATE_SECS):
-            return [Sandbox(f"{url}/{box['id']}", box["token"]) for box in answer["sandboxes"]], answer[
-                "rejected"
-            ]
+            made = [Sandbox(f"{url}/{box['id']}", box["token"]) for box in answer["sandboxes"]]
+            return made, answer["rejected"]
         raise HostLostError("the answer was cut off")
 
     def fork(self, task: Task, count: int) -> tuple[list[Sandbox], int]:

@@ -1,4 +1,4 @@
-"""What a row of the benchmark is, and the list of them all."""
+"""What a row of the benchmark is."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
