@@ -13,7 +13,6 @@ namespace sbx::api {
 
 using nlohmann::json;
 
-
 json_fields json_fields::parse(std::string_view document, std::string_view what) {
     auto value = std::make_shared<json>(parse_json(document, what));
     if (!value->is_object())

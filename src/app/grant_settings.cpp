@@ -40,7 +40,7 @@ std::string default_base() {
 
 }  // namespace
 
-grant_settings read_grant_settings(variables& env) {
+grant_settings read_grant_settings(variables& env, flags given) {
     api::grant_options options{.secrets = take_secrets(env)};
     options.ttl_seconds = env.count("SANDBOX_AUTH_TTL_SECONDS", 1, billion).value_or(options.ttl_seconds);
     options.max_timeout_ms =
@@ -58,7 +58,7 @@ grant_settings read_grant_settings(variables& env) {
     options.usual_isolation = *isolation;
     read_limits(env, options);
     return {env.text("SANDBOX_BASE_WORKDIR").value_or(default_base()), env.text("HOME").value_or("/"),
-            env.text("PATH").value_or(""), std::move(options)};
+            env.text("PATH").value_or(""), std::move(options), given.allow_any_chmod};
 }
 
 }  // namespace sbx::app

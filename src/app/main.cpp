@@ -16,7 +16,7 @@ using namespace sbx;
 
 constexpr const char* usage = R"(Runs commands, moves files and reaches ports over HTTP.
 
-usage: sbx-server [--allow-no-auth] [--allow-unconfined]
+usage: sbx-server [--allow-no-auth] [--allow-unconfined] [--allow-any-chmod]
        sbx-server token [--nonce N]   derive a token from HF_TOKEN
        sbx-server sign <exec|read|write|list|stat|cancel> [--ttl SECONDS] [--claims JSON]
                                       sign the request on stdin with SANDBOX_AUTH_SECRET
@@ -31,6 +31,7 @@ The environment chooses the mode:
 
   --allow-no-auth      with no token, serve anyway, on loopback unless SBX_BIND is set
   --allow-unconfined   start a pool even if only uids keep its sandboxes apart
+  --allow-any-chmod    let grant runs change modes, times and attributes outside their directories
 
 docs/settings.md lists every setting.)";
 
@@ -39,6 +40,7 @@ task<> serve(app::arguments given, app::variables& env) {
     for (const std::string_view argument : given) {
         bool* const flag = argument == "--allow-no-auth"      ? &flags.allow_no_auth
                            : argument == "--allow-unconfined" ? &flags.allow_unconfined
+                           : argument == "--allow-any-chmod"  ? &flags.allow_any_chmod
                                                               : nullptr;
         if (flag == nullptr)
             sys::fail_invalid(text::cat("unknown argument ", text::quoted(argument), "; see --help"));

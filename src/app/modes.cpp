@@ -132,9 +132,9 @@ task<> serve(const settings& common, const grant_settings& chosen) {
     policy.hidden.push_back(base);
     if (common.log_directory) policy.hidden.push_back(sys::make_directories(*common.log_directory, 0755));
 
-    if (::geteuid() == 0)
-        std::ranges::move(confine::roots_private_places(), std::back_inserter(policy.hidden));
-    const std::string unguarded = common.landlock_abi > 0 ? confine::metadata_guard::obstacle() : "";
+    const std::string unguarded = chosen.allow_any_chmod    ? "--allow-any-chmod was given"
+                                  : common.landlock_abi > 0 ? confine::metadata_guard::obstacle()
+                                                            : "";
     policy.guards_metadata = common.landlock_abi > 0 && unguarded.empty();
 
     runtime shared{common, std::move(policy)};

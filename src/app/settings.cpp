@@ -146,7 +146,7 @@ settings read_settings(variables& env, flags given) {
     const bool is_open = grants ? env.flag("SANDBOX_AUTH_ENABLED") == false : !has_token(env);
     if (grants) {
         chosen.log_directory = env.text("SANDBOX_LOG_DIR");
-        chosen.mode = read_grant_settings(env);
+        chosen.mode = read_grant_settings(env, given);
     } else if (env.flag("SBX_HOST_MODE").value_or(false)) {
         chosen.mode = read_pool_settings(env, given);
     } else {

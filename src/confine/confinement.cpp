@@ -27,7 +27,16 @@ landlock::ruleset signal_scope_only(int abi) {
 
 }  // namespace
 
-confinement enter(const host_policy& host, const policy& wanted, std::optional<landlock::ruleset> rules) {
+groundwork lay_groundwork(const host_policy& host, const policy& wanted, tree_grants system) {
+    groundwork laid{.rules = common_rules(host, wanted, system)};
+    system.close_descriptors();  // Or every command would copy and close them.
+    // Building a view sets modes, and nobody would answer those calls yet.
+    if (host.guards_metadata && !wanted.private_view) laid.guard.emplace();
+    return laid;
+}
+
+confinement enter(const host_policy& host, const policy& wanted, groundwork laid) {
+    std::optional<landlock::ruleset>& rules = laid.rules;
     confinement entered;
     if (wanted.private_view) {
         build_view(host, wanted);
@@ -47,7 +56,10 @@ confinement enter(const host_policy& host, const policy& wanted, std::optional<l
         keep_only({capability::setuid, capability::setgid, capability::kill});
     } else if (host.kind == separation::shared_uid) {
         keep_only({});
-        if (host.guards_metadata) entered.guard.emplace(wanted.writable);
+        if (host.guards_metadata)
+            entered.guard.emplace(laid.guard ? *std::move(laid.guard) : metadata_guard{})
+                .allow_in(wanted.writable);
+
         entered.for_each_command = std::exchange(rules, std::nullopt);
         if (scopes_signals) rules = signal_scope_only(host.landlock_abi);
     }

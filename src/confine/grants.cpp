@@ -4,6 +4,7 @@
 #include "sbx/sys/failure.hpp"
 #include "sbx/text/strings.hpp"
 
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -24,7 +25,7 @@ bool exists(const std::string& path) {
 }
 
 bool is_private(const sys::file_status& status) {
-    return (status.st_mode & S_IROTH) == 0;
+    return (status.st_mode & (S_ISDIR(status.st_mode) ? S_IXOTH : S_IROTH)) == 0;
 }
 
 bool has_no_secret_names(const std::string& hidden) {
@@ -67,7 +68,7 @@ std::vector<std::string> roots_private_places() {
             std::string path = sys::join_path(directory, name);
             const auto status = sys::status_at(sys::working_directory, path);
             if (!status || path == unit_directory) continue;
-            if (is_private(*status)) {
+            if (is_private(*status) || (directory == "/run" && (status->st_mode & S_IROTH) == 0)) {
                 places.push_back(std::move(path));
             } else if (S_ISDIR(status->st_mode) && directory != "/run") {
                 waiting.push_back(std::move(path));
@@ -124,6 +125,17 @@ void tree_grants::copy_to(landlock::ruleset& rules) const {
             rules.add({std::move(file), one.allowed});
         }
     }
+}
+
+void tree_grants::close_descriptors() {
+    // They were opened one after another, and each keeper has some two hundred to close.
+    const auto number = [](const grant& one) { return one.opened ? one.opened->file.raw() : -1; };
+    for (auto first = grants_.begin(), end = first; first != grants_.end(); first = end) {
+        for (++end; end != grants_.end() && first->opened && number(*end) == number(end[-1]) + 1;) ++end;
+        if (!first->opened || ::syscall(SYS_close_range, number(*first), number(end[-1]), 0) < 0) continue;
+        for (auto closed = first; closed != end; ++closed) closed->opened.value().file.release();
+    }
+    grants_.clear();
 }
 
 bool tree_grants::is_stale() const {

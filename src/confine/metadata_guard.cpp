@@ -83,6 +83,8 @@ public:
         require_call(!has_path || !path.empty() || (flags & AT_EMPTY_PATH) != 0, ENOENT);
 
         // Programs name their descriptors in these ways, which here would mean the keeper's.
+        if (path == "/dev/stdin" || path == "/dev/stdout" || path == "/dev/stderr")
+            path = sys::link_target(sys::working_directory, path).value_or(path);
         if (path.starts_with("/dev/fd/")) path.replace(0, path.find("/fd/"), "/proc/self");
         for (const std::string_view own : {"/proc/self/", "/proc/thread-self/"}) {
             if (path.starts_with(own)) path.replace(0, own.size(), text::cat("/proc/", thread_, "/"));
@@ -157,7 +159,7 @@ private:
 sys::unique_fd stop_guarded_calls(std::uint64_t pass) {
     std::vector<std::uint32_t> numbers;
     for (const guarded_call& call : guarded_calls) numbers.push_back(call.number);
-    return seccomp::divert_metadata_calls(numbers, pass);
+    return seccomp::divert(numbers, pass);
 }
 
 }  // namespace
@@ -181,8 +183,7 @@ std::string metadata_guard::obstacle() {
     return reason;
 }
 
-metadata_guard::metadata_guard(std::vector<std::string> writable)
-    : writable_{std::move(writable)}, pass_{sys::random_number()}, calls_{stop_guarded_calls(pass_)} {}
+metadata_guard::metadata_guard() : pass_{sys::random_number()}, calls_{stop_guarded_calls(pass_)} {}
 
 bool metadata_guard::may_change(sys::fd_view file) const {
     const auto path = sys::link_target(sys::working_directory, sys::proc_path(file));
@@ -203,6 +204,8 @@ void metadata_guard::answer_one() const {
         const sys::unique_fd file = call.open_file();
         require_call(may_change(file) || (call.only_touches() && S_ISCHR(sys::status_of(file).st_mode)),
                      EPERM);
+        // If the caller has moved on, what was read may belong to its next call.
+        if (::syscall(SYS_ioctl, calls_.raw(), SECCOMP_IOCTL_NOTIF_ID_VALID, &notice.id) < 0) return;
         call.apply(file, pass_);
     } catch (const call_error& error) {
         answer.error = -error.code;

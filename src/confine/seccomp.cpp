@@ -17,6 +17,7 @@
 #include <linux/netlink.h>
 #include <linux/seccomp.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <initializer_list>
 #include <span>
@@ -34,6 +35,7 @@ constexpr std::uint32_t native_architecture = AUDIT_ARCH_AARCH64;
 constexpr std::uint32_t first_x32_call = 0x40000000;
 constexpr int allowed = 0;
 constexpr int diverted = -1;
+constexpr int pretended = -2;  // It does nothing, and succeeds.
 
 enum class half : std::uint8_t { low = 0, high = 4 };
 
@@ -64,7 +66,8 @@ public:
 
     void rule(std::uint32_t call, int error, std::initializer_list<condition> conditions = {}) {
         std::size_t to_skip = (3 * conditions.size()) + 1;
-        load(offsetof(seccomp_data, nr));
+        // The kernel runs a new filter for every call number, so each step shows in a keeper's start.
+        if (!std::exchange(holds_number_, conditions.size() == 0)) load(offsetof(seccomp_data, nr));
         emit(BPF_JMP | BPF_JEQ | BPF_K, call, 0, to_skip);
         for (const condition& required : conditions) {
             to_skip -= 3;
@@ -76,12 +79,14 @@ public:
         answer(error);
     }
 
-    long install(unsigned long flags = 0) {
+    long install(unsigned long flags = 0, unsigned long newer_flags = 0) {
         answer(allowed);
         const sock_fprog program{static_cast<unsigned short>(code_.size()), code_.data()};
         sys::check(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "set no_new_privs");
-        return sys::check(::syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program),
-                          "install a seccomp filter");
+        long result = ::syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags | newer_flags, &program);
+        if (result < 0 && errno == EINVAL)
+            result = ::syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program);
+        return sys::check(result, "install a seccomp filter");
     }
 
 private:
@@ -94,11 +99,12 @@ private:
         emit(BPF_RET | BPF_K,
              error == allowed    ? SECCOMP_RET_ALLOW
              : error == diverted ? SECCOMP_RET_USER_NOTIF
-                                 : SECCOMP_RET_ERRNO | error,
+                                 : SECCOMP_RET_ERRNO | std::max(error, 0),
              0, 0);
     }
 
     std::vector<sock_filter> code_;
+    bool holds_number_ = true;
 };
 
 struct internet_socket {
@@ -155,11 +161,32 @@ void disarm_root(filter& rules, int landlock_abi) {
     }
 }
 
+// The changes to a file that Landlock does not cover, and that `metadata_guard` does not make for a run.
+void refuse_attributes(filter& rules) {
+    constexpr std::uint32_t setxattrat_call = 463;
+    constexpr std::uint32_t removexattrat_call = 466;
+    constexpr std::uint32_t file_setattr_call = 469;
+    // An access list is a mode by another name. Programs take this answer for a file system that has none.
+    for (const std::uint32_t call : std::initializer_list<std::uint32_t>{
+             SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr, setxattrat_call, SYS_removexattr, SYS_lremovexattr,
+             SYS_fremovexattr, removexattrat_call, file_setattr_call}) {
+        rules.rule(call, EOPNOTSUPP);
+    }
+    for (const auto request : {FS_IOC_SETFLAGS, FS_IOC_FSSETXATTR, FS_IOC_ENABLE_VERITY})
+        rules.rule(SYS_ioctl, EOPNOTSUPP, {{1, static_cast<std::uint32_t>(request)}});
+}
+
 }  // namespace
 
 void close_gaps(const host_policy& host) {
     filter rules;
     if (host.kind == separation::shared_uid && ::geteuid() == 0) disarm_root(rules, host.landlock_abi);
+    if (host.guards_metadata) {
+        refuse_attributes(rules);
+        // The guard could not read the calls of an undumpable process. Landlock keeps other runs out of it
+        // anyway.
+        rules.rule(SYS_prctl, pretended, {{0, PR_SET_DUMPABLE}, {1, 0}});
+    }
     limit_sockets(rules, ordinary);
     // Keyrings and POSIX queues outlive their makers, and would pass to the uid's next sandbox.
     for (const std::uint32_t call : {SYS_keyctl, SYS_add_key, SYS_request_key, SYS_mq_open, SYS_mq_unlink})
@@ -181,25 +208,21 @@ void close_gaps(const host_policy& host) {
     rules.install();
 }
 
-sys::unique_fd divert_metadata_calls(std::span<const std::uint32_t> calls, std::uint64_t pass) {
-    constexpr std::uint32_t setxattrat_call = 463;
-    constexpr std::uint32_t removexattrat_call = 466;
-    constexpr std::uint32_t file_setattr_call = 469;
+sys::unique_fd divert(std::span<const std::uint32_t> calls, std::uint64_t pass) {
     const condition passes[] = {{5, static_cast<std::uint32_t>(pass)},
                                 {5, static_cast<std::uint32_t>(pass >> 32), ~0U, half::high}};
     filter rules;
     for (const std::uint32_t call : {SYS_fchmodat, SYS_fchownat, SYS_utimensat})
         rules.rule(call, allowed, {passes[0], passes[1]});
     for (const std::uint32_t call : calls) rules.rule(call, diverted);
-    // An access list is a mode by another name. Programs take this answer for a file system that has none.
-    for (const std::uint32_t call : std::initializer_list<std::uint32_t>{
-             SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr, setxattrat_call, SYS_removexattr, SYS_lremovexattr,
-             SYS_fremovexattr, removexattrat_call, file_setattr_call}) {
-        rules.rule(call, EOPNOTSUPP);
-    }
-    for (const auto request : {FS_IOC_SETFLAGS, FS_IOC_FSSETXATTR, FS_IOC_ENABLE_VERITY})
-        rules.rule(SYS_ioctl, EOPNOTSUPP, {{1, static_cast<std::uint32_t>(request)}});
-    return sys::unique_fd{static_cast<int>(rules.install(SECCOMP_FILTER_FLAG_NEW_LISTENER))};
+    // A signal that comes while a call waits makes it fail with EINTR. From Linux 5.19 that holds only until
+    // the call is picked up, and from 6.6 the listener can be woken at once, on the caller's own core.
+    sys::unique_fd listener{static_cast<int>(
+        rules.install(SECCOMP_FILTER_FLAG_NEW_LISTENER, SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV))};
+    constexpr auto set_flags_request = _IOW('!', 4, std::uint64_t);
+    constexpr unsigned long wake_at_once = 1;
+    ::syscall(SYS_ioctl, listener.raw(), set_flags_request, wake_at_once);
+    return listener;
 }
 
 void cut_network(tcp_sockets tcp) {

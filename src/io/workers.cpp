@@ -15,7 +15,8 @@ asio::thread_pool& threads_of(lane where) {
     // Never destroyed: joining would wait for a hung volume.
     static auto* const for_files = new asio::thread_pool{4};
     static auto* const for_processes = new asio::thread_pool{1};
-    return where == lane::processes ? *for_processes : *for_files;
+    static auto* const for_memory = new asio::thread_pool{1};
+    return where == lane::processes ? *for_processes : where == lane::memory ? *for_memory : *for_files;
 }
 
 void run_in_pool(lane where, const auto& job, auto resume) {
@@ -61,10 +62,9 @@ task<> run_on_worker(std::function<void()> job, lane where) {
 }
 
 task<> compute(std::size_t bytes, std::function<void()> job) {
-    constexpr std::size_t quick_bytes = 32 << 10;
-    constexpr std::size_t brief_bytes = 2 << 20;
+    constexpr std::size_t quick_bytes = 128 << 10;
     if (bytes <= quick_bytes) co_return job();
-    co_await run_on_worker(std::move(job), bytes <= brief_bytes ? lane::brief : lane::bulk);
+    co_await run_on_worker(std::move(job), lane::memory);
 }
 
 void release_on_worker(std::shared_ptr<void> object) noexcept try {

@@ -11,6 +11,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 
 namespace sbx::keeper {
@@ -44,6 +45,10 @@ void keeper_factory::prepare_confinement() {
     if (system_ && !system_->is_stale()) return;
     rest();
     system_.reset();
+    if (host_.kind == confine::separation::shared_uid && ::geteuid() == 0) {
+        host_.hidden.resize(always_hidden_);
+        std::ranges::move(confine::roots_private_places(), std::back_inserter(host_.hidden));
+    }
     system_.emplace(confine::system_grants(host_));
 }
 
@@ -87,23 +92,25 @@ void keeper_factory::fork_spare() noexcept try {
     rest();  // The next keeper is forked on demand.
 }
 
+confine::groundwork keeper_factory::lay_groundwork(const confine::policy& wanted) {
+    return confine::lay_groundwork(host_, wanted, std::move(system_).value());
+}
+
 void keeper_factory::wait_as_spare() noexcept try {
-    auto rules = confine::common_rules(host_, {}, system_.value());
-    system_.reset();
+    confine::groundwork laid = lay_groundwork({});
     packet order;
     if (receive_packet(server_socket_, order) != delivery::done || order.fds.empty()) ::_exit(0);
     take_over_socket(std::move(order.fds[0]));
-    become_keeper(wire::decode<confine::policy>(order.bytes), std::move(rules));
+    become_keeper(wire::decode<confine::policy>(order.bytes), std::move(laid));
 } catch (const std::exception&) {
     ::_exit(1);  // The server sees the socket close, and asks again.
 }
 
 void keeper_factory::become_keeper(const confine::policy& wanted,
-                                   std::optional<confine::landlock::ruleset> prepared) noexcept {
+                                   std::optional<confine::groundwork> laid) noexcept {
     try {
-        if (system_) prepared = confine::common_rules(host_, wanted, *system_);
-        system_.reset();  // Or every command would copy and close these descriptors.
-        keep(server_socket_, child_signals_, confine::enter(host_, wanted, std::move(prepared)));
+        if (!laid) laid = lay_groundwork(wanted);
+        keep(server_socket_, child_signals_, confine::enter(host_, wanted, *std::move(laid)));
     } catch (const std::exception& reason) {
         refuse(server_socket_, reason);
     }

@@ -192,13 +192,15 @@ void append_escaped(std::string& out, std::string_view bytes) {
     constexpr std::size_t slice_bytes = 16 << 10;  // Bounds the room that the worst case has to reserve.
     constexpr std::size_t worst_growth = 6;
     // Most strings are short names, with nothing to escape.
-if (bytes.size() < 2 * width && std::ranges::all_of(bytes, [](unsigned char byte) { return spellings[byte].length == 1; })) {
-out += bytes;
-return;
-}
-if (bytes.size() > slice_bytes && bytes.size() > out.capacity())
-out.reserve(out.size() + (bytes.size() / 8 * 9) + (slice_bytes * worst_growth));
-while (!bytes.empty()) { const std::string_view slice =
+    if (bytes.size() < 2 * width &&
+        std::ranges::all_of(bytes, [](unsigned char byte) { return spellings[byte].length == 1; })) {
+        out += bytes;
+        return;
+    }
+    if (bytes.size() > slice_bytes && bytes.size() > out.capacity())
+        out.reserve(out.size() + (bytes.size() / 8 * 9) + (slice_bytes * worst_growth));
+    while (!bytes.empty()) {
+        const std::string_view slice =
             bytes.size() > slice_bytes ? whole_characters(bytes.substr(0, slice_bytes)) : bytes;
         const std::size_t used = out.size();
         out.resize_and_overwrite(used + (slice.size() * worst_growth) + width, [&](char* data, std::size_t) {

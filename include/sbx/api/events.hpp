@@ -27,7 +27,7 @@ public:
 
     std::size_t size() const noexcept { return standard_output.size() + standard_error.size(); }
 
-std::string standard_output;
+    std::string standard_output;
     std::string standard_error;
     bool saw_gap = false;
 };

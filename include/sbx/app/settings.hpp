@@ -17,6 +17,7 @@ inline constexpr std::uint64_t billion = 1'000'000'000;  // The ceiling of setti
 struct flags {
     bool allow_no_auth = false;
     bool allow_unconfined = false;
+    bool allow_any_chmod = false;
 };
 
 struct listen_settings {
@@ -48,6 +49,7 @@ struct grant_settings {
     std::string home;
     std::string search_path;
     api::grant_options options;
+    bool allow_any_chmod = false;
 };
 
 struct settings {
@@ -67,6 +69,6 @@ int least_landlock_abi(const variables& env);
 
 // Takes the secrets out of the environment.
 settings read_settings(variables& env, flags given);
-grant_settings read_grant_settings(variables& env);
+grant_settings read_grant_settings(variables& env, flags given);
 
 }  // namespace sbx::app

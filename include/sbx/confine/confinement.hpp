@@ -21,8 +21,14 @@ struct confinement {
     std::optional<metadata_guard> guard;
 };
 
+// The costly steps that need no path of the sandbox's, so that they can be taken ahead of need.
+struct groundwork {
+    std::optional<landlock::ruleset> rules;
+    std::optional<metadata_guard> guard;
+};
+groundwork lay_groundwork(const host_policy& host, const policy& wanted, tree_grants system);
+
 // Applies a policy to the calling process, and so to all that it starts. Throws if any step fails.
-// `rules` comes from `common_rules`.
-confinement enter(const host_policy& host, const policy& wanted, std::optional<landlock::ruleset> rules);
+confinement enter(const host_policy& host, const policy& wanted, groundwork laid);
 
 }  // namespace sbx::confine

@@ -29,6 +29,7 @@ public:
     // A path that does not exist is left out.
     void add(const std::string& path, landlock::rights allowed);
     void copy_to(landlock::ruleset& rules) const;
+    void close_descriptors();
 
     // Whether an entry has been added to, or replaced in, a directory that was granted entry by entry.
     bool is_stale() const;

@@ -17,7 +17,9 @@ public:
     static std::string obstacle();
 
     // Binds all that the calling process starts. Once it is gone, the calls fail.
-    explicit metadata_guard(std::vector<std::string> writable);
+    metadata_guard();
+
+    void allow_in(std::vector<std::string> writable) { writable_ = std::move(writable); }
 
     // Readable while a call is waiting.
     sys::fd_view calls() const noexcept { return calls_; }

@@ -19,8 +19,8 @@ void cut_network(tcp_sockets tcp);
 
 inline constexpr std::uint32_t fchmodat2_call = 452;
 
-// Makes these calls wait for an answer through the returned descriptor, unless their sixth argument is
-// `pass`. Refuses the other ways to change a file that need no right to write it.
-sys::unique_fd divert_metadata_calls(std::span<const std::uint32_t> calls, std::uint64_t pass);
+// Makes these calls wait for an answer through the returned descriptor, but for fchmodat, fchownat and
+// utimensat with `pass` as their sixth argument.
+sys::unique_fd divert(std::span<const std::uint32_t> calls, std::uint64_t pass);
 
 }  // namespace sbx::confine::seccomp

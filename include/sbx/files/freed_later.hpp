@@ -18,7 +18,7 @@ public:
 
     bool empty() const noexcept { return held_.empty(); }
 
-    // For something small that is about to lose its name. Holds nothing if descriptors or space are scarce.
+    // For something small that is about to lose its name. Holds it only where that cannot be noticed.
     void hold(sys::fd_view parent, const std::string& name);
 
     // As `rmdir`: false with errno on failure.

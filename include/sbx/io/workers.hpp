@@ -16,6 +16,7 @@ enum class lane : std::uint8_t {
     brief,  // Usually over in microseconds, so it is tried on the loop's own thread. See `stand_in`.
     bulk,
     processes,  // Reads /proc. Kept apart, so that a hung volume cannot delay a kill.
+    memory,     // Touches no file, and is kept apart likewise.
 };
 
 // Makes the threads now, while the process limit still has room for them.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "sbx/confine/grants.hpp"
+#include "sbx/confine/confinement.hpp"
 #include "sbx/sys/fd.hpp"
 
 #include <chrono>
@@ -27,10 +27,12 @@ private:
     void fork_spare() noexcept;
     [[noreturn]] void wait_as_spare() noexcept;
     [[noreturn]] void become_keeper(const confine::policy& wanted,
-                                    std::optional<confine::landlock::ruleset> prepared) noexcept;
+                                    std::optional<confine::groundwork> laid) noexcept;
+    confine::groundwork lay_groundwork(const confine::policy& wanted);
     void take_over_socket(sys::unique_fd socket) const noexcept;
 
     confine::host_policy host_;
+    std::size_t always_hidden_ = host_.hidden.size();  // The rest follow what is on the disk.
     sys::fd_view server_socket_;
     sys::fd_view child_signals_;
     std::optional<confine::tree_grants> system_;

@@ -63,12 +63,14 @@ def test_guarded_calls_fail_as_the_kernels_own_do(backend):
         "os.chmod('', 0)": errno.ENOENT,
         "os.fchmod(99, 0)": errno.EBADF,
         "os.chmod('x' * 5000, 0)": errno.ENAMETOOLONG,
-        "os.chown('.', 12345, -1)": errno.EPERM,
+        "os.chown('.', os.getuid() + 1, -1)": errno.EPERM,
         "os.symlink('nowhere', 'l'); os.utime('l', (1, 2), follow_symlinks=False)": None,
         "assert os.lstat('l').st_mtime == 2": None,
         "os.fchmod(os.pipe()[0], 0o700)": None,
         "import tempfile; os.fchmod((t := tempfile.TemporaryFile()).fileno(), 0o400)": None,
         "os.utime('/dev/null')": None,
+        "os.chmod('/dev/stdout', 0o600)": None,
+        "import ctypes; ctypes.CDLL(None).prctl(4, 0); os.chmod('.', 0o700)": None,  # PR_SET_DUMPABLE
     }
     assert errors(backend, *attempts) == list(attempts.values())
 
@@ -108,6 +110,32 @@ def test_ordinary_tools_keep_modes_and_times(isolate, isolation):
     assert isolate(isolation).sh(script) == "751 1000\n" * 4 + "751\n"
 
 
+def test_a_call_that_a_signal_interrupts_has_had_no_effect(backend):
+    code = """
+import os, signal
+signal.signal(signal.SIGALRM, lambda *_: None)
+signal.setitimer(signal.ITIMER_REAL, 0.0002, 0.0002)
+wrong = 0
+for second in range(1, 3000):
+    try:
+        os.utime('.', (second, second))
+        wrong += os.stat('.').st_mtime != second
+    except InterruptedError:
+        wrong += os.stat('.').st_mtime == second
+signal.setitimer(signal.ITIMER_REAL, 0)
+print(wrong)
+"""
+    assert backend.python(code) == "0\n"
+
+
+def test_a_flag_lifts_the_guard(launch):
+    backend = Backend(launch(flags=["--allow-any-chmod"]))
+    assert "file modes: NOT confined" in backend.server.log
+    backend.write("theirs/f", b"x")
+    attempts = ["os.chmod('../theirs/f', 0o600)", "os.setxattr('.', 'user.a', b'1')"]
+    assert errors(backend, *attempts, workdir="mine") == [None, None]
+
+
 def test_the_start_up_line_says_if_modes_are_not_confined(launch, machine):
     assert "NOT confined" not in launch().log
     # The kernel allows one listener for each process, and some container runtimes have taken it.
@@ -128,9 +156,11 @@ os.execv(sys.argv[1], sys.argv[1:])
 def test_a_run_as_root_cannot_read_what_only_root_may(isolate, isolation, machine):
     require_root("the run must be uid 0")
     setup = """mount -n -t tmpfs -o mode=755 tmpfs /etc/default; cd /etc/default; mkdir -m 700 keys /run/keys
-        for f in public private keys/k /run/public /run/keys/k; do echo text > $f; done; chmod 600 private"""
+        for f in public private keys/k /run/public /run/keys/k; do echo text > $f; done; chmod 600 private
+        cp -p private gone"""
     backend = isolate(isolation, setup=setup)
+    machine.sh("cd /etc/default; umask 077; echo text > later; rm gone")
     assert backend.sh("cat /etc/default/public /run/public; ls /etc /etc/default > /dev/null") == "text\n" * 2
-    for path in ("/etc/default/private", "/etc/default/keys/k", "/run/keys/k"):
+    for path in ("/etc/default/private", "/etc/default/later", "/etc/default/keys/k", "/run/keys/k"):
         assert machine.sh(f"cat {path}")
         assert backend.run(f"cat {path}")["stdout"] == "", path
