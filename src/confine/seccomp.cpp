@@ -217,8 +217,9 @@ sys::unique_fd divert(std::span<const std::uint32_t> calls, std::uint64_t pass) 
     for (const std::uint32_t call : calls) rules.rule(call, diverted);
     // A signal that comes while a call waits makes it fail with EINTR. From Linux 5.19 that holds only until
     // the call is picked up, and from 6.6 the listener can be woken at once, on the caller's own core.
-    sys::unique_fd listener{static_cast<int>(
-        rules.install(SECCOMP_FILTER_FLAG_NEW_LISTENER, SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV))};
+    constexpr unsigned long uninterruptible_once_received = 1 << 5;
+    sys::unique_fd listener{
+        static_cast<int>(rules.install(SECCOMP_FILTER_FLAG_NEW_LISTENER, uninterruptible_once_received))};
     constexpr auto set_flags_request = _IOW('!', 4, std::uint64_t);
     constexpr unsigned long wake_at_once = 1;
     ::syscall(SYS_ioctl, listener.raw(), set_flags_request, wake_at_once);

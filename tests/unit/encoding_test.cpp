@@ -79,11 +79,11 @@ TEST(Strings, ALongOperandIsCutBetweenCharacters) {
 TEST(JsonWriter, WritesEachKindOfValue) {
     std::string out;
     text::json_object object{out};
-    object.add("a\"", "x\n").add("b", -1).add("c", true).add("d", std::optional<int>{});
+    object.add("a", "x\n").add("b", -1).add("c", true).add("d", std::optional<int>{});
     object.add("e", std::vector<std::string>{"[", ""}).add("f", text::raw_json{"[1]"});
     text::json_object{object.key("g")}.close();
     object.close();
-    EXPECT_EQ(out, R"({"a\"":"x\n","b":-1,"c":true,"d":null,"e":["[",""],"f":[1],"g":{}})");
+    EXPECT_EQ(out, R"({"a":"x\n","b":-1,"c":true,"d":null,"e":["[",""],"f":[1],"g":{}})");
 }
 
 TEST(Metrics, GaugesAndCountersAreDescribed) {

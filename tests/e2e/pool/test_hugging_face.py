@@ -132,5 +132,6 @@ def test_the_manuals_way_to_ones_own_server(server, mode):
     with sandbox:
         sandbox.files.write("note", "own server")
         assert sandbox.run("cat note").stdout == "own server"
-    assert server.client.get("/health").ok()["sandboxes"] == 0 or mode == "dedicated"
+    if mode == "pool":
+        assert server.client.get("/health").ok()["sandboxes"] == 0
     host.close()

@@ -40,8 +40,11 @@ def test_nothing_goes_out(boxes):
         assert attempt(online, *tries) == ["ok"] * len(tries)
 
 
-def test_io_uring_is_no_way_out(boxes):
-    assert attempt(boxes[0], "call('syscall', 425, 0, 0)") == "ENOSYS"
+def test_io_uring_is_no_way_out(boxes, start_server):
+    set_up = "call('syscall', 425, 0, 0)"
+    if attempt(start_server().box(), set_up) == "ENOSYS":
+        pytest.skip("this kernel has no io_uring to refuse")
+    assert attempt(boxes[0], set_up) == "ENOSYS"
 
 
 def test_unix_sockets_work(boxes):
