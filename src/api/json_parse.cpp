@@ -70,11 +70,10 @@ std::optional<json> parse_around(std::string_view document, std::span<const std:
 }  // namespace
 
 json parse_json(std::string_view document, std::string_view what) {
-
     if (const auto long_strings = survey(document, what); !long_strings.empty()) {
         if (auto parsed = parse_around(document, long_strings)) return *std::move(parsed);
     }
-    // The library takes one for the end of the document.
+    // The library takes a NUL for the end of the document.
     if (document.contains('\0'))
         sys::fail_invalid(
             text::cat(what, " is not valid JSON: it holds a NUL byte; it must be UTF-8, not UTF-16"));

@@ -130,10 +130,8 @@ int usable_landlock_abi(const variables& env) {
 }
 
 int least_landlock_abi(const variables& env) {
-    return std::max(
-        static_cast<int>(
-            env.count("SBX_MIN_LANDLOCK_ABI", 0, 1000).value_or(confine::landlock::abi_with_scopes)),
-        1);
+    const auto given = env.count("SBX_MIN_LANDLOCK_ABI", 0, 1000);
+    return given ? std::max(static_cast<int>(*given), 1) : confine::landlock::abi_with_scopes;
 }
 
 settings read_settings(variables& env, flags given) {

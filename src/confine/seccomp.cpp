@@ -12,8 +12,7 @@
 
 #include <linux/audit.h>
 #include <linux/filter.h>
-#include <linux/fs.h>
-#include <linux/fsverity.h>
+#include <linux/ioctl.h>
 #include <linux/netlink.h>
 #include <linux/seccomp.h>
 
@@ -172,8 +171,12 @@ void refuse_attributes(filter& rules) {
              SYS_fremovexattr, removexattrat_call, file_setattr_call}) {
         rules.rule(call, EOPNOTSUPP);
     }
-    for (const auto request : {FS_IOC_SETFLAGS, FS_IOC_FSSETXATTR, FS_IOC_ENABLE_VERITY})
-        rules.rule(SYS_ioctl, EOPNOTSUPP, {{1, static_cast<std::uint32_t>(request)}});
+    // Spelled out, because <linux/fs.h> clashes with <sys/mount.h>.
+    constexpr std::uint32_t set_flags = _IOW('f', 2, long);
+    constexpr std::uint32_t set_attributes = _IOW('X', 32, char[28]);
+    constexpr std::uint32_t enable_verity = _IOW('f', 133, char[128]);
+    for (const std::uint32_t request : {set_flags, set_attributes, enable_verity})
+        rules.rule(SYS_ioctl, EOPNOTSUPP, {{1, request}});
 }
 
 }  // namespace

@@ -12,7 +12,6 @@ namespace {
 namespace asio = boost::asio;
 
 void start(task<> work, std::function<void(std::exception_ptr)> done) {
-
     asio::co_spawn(context(), std::move(work), std::move(done));
 }
 

@@ -9,7 +9,6 @@ namespace sbx::process {
 namespace {
 
 constexpr std::size_t default_pipe_bytes = 64 << 10;
-
 constexpr std::size_t read_bytes = 128 << 10;
 constexpr std::size_t backlog_bytes = 64 << 10;  // Beyond this: stop reading the pipes.
 

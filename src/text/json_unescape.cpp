@@ -102,9 +102,8 @@ std::size_t string_length(std::string_view rest) noexcept {
         // Skips words in which each quote follows a backslash that follows no other.
         for (std::array<std::uint64_t, 3> words{}; at >= 2 && rest.size() - at > 8; at += 8) {
             for (std::size_t back = 0; back < 3; ++back) std::memcpy(&words[back], &rest[at - back], 8);
-            if ((bytes_equal(words[0], '"') & (~bytes_equal(words[1], '\\') | bytes_equal(words[2], '\\'))) !=
-                0)
-                break;
+            const std::uint64_t escaped = bytes_equal(words[1], '\\') & ~bytes_equal(words[2], '\\');
+            if ((bytes_equal(words[0], '"') & ~escaped) != 0) break;
         }
         if (rest[at] != '"') continue;
         const std::size_t after_text = rest.substr(0, at).find_last_not_of('\\') + 1;

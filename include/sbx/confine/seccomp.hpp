@@ -1,7 +1,6 @@
 #pragma once
 
 #include "sbx/confine/policy.hpp"
-
 #include "sbx/sys/fd.hpp"
 
 #include <cstdint>

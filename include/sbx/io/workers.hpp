@@ -46,7 +46,8 @@ task<> compute(std::size_t bytes, std::function<void()> job);
 
 void release_on_worker(std::shared_ptr<void> object) noexcept;
 
-// Owns an object whose destructor may wait on a disk, as closing a file can.
+// Owns an object whose destructor may wait on a disk, as closing a file can. One that says it is
+// `empty` has nothing to wait for.
 template <class Object>
 class worker_owned {
 public:

@@ -79,6 +79,7 @@ pipe_ends make_pipe();
 // For one that is busy. If the kernel refuses, that only costs speed.
 inline constexpr std::size_t large_pipe_bytes = 1 << 20;
 void enlarge_pipe(fd_view end) noexcept;
+
 unique_fd make_memory_file(std::string_view content);
 
 void write_at(fd_view file, std::string_view bytes, std::uint64_t offset, std::string_view name);
