@@ -89,7 +89,11 @@ task<> command::kill_tree(io::clock::duration grace) {
     for (io::clock::duration pause = 1ms; !is_gone();
          pause = std::min<io::clock::duration>(2 * pause, 50ms)) {
         if (co_await keeper_->parent().trees.signal(tree, number) == 0) break;
-        if (!is_gone()) co_await child_->changed.wait(io::after(pause));
+        // Its pipes close before its exit is reported, and a search in between would be wasted.
+        const auto has_news = [&, was_running = !child_->exit] {
+            return is_gone() || (was_running && child_->exit);
+        };
+        co_await child_->changed.wait_for(has_news, io::after(pause));
         const io::deadline now = io::clock::now();
         number = now >= kill_at ? SIGKILL : 0;
         if (now >= kill_at + 10s) {

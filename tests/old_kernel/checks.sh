@@ -115,6 +115,8 @@ start env SANDBOX_AUTH_SECRET=$secret SANDBOX_HOST=127.0.0.1 SANDBOX_PORT=8000 S
 check "a run writes in its directory" "$(grant_run 'echo hi >f; cat f')" '*"stdout":"hi?n"*'
 check "and cannot read /tmp" "$(grant_run 'cat /tmp/public')" '*Permission denied*'
 check "or the server's environment" "$(grant_run "cat /proc/$server/environ")" '*Permission denied*'
+check "it changes modes in its directory" "$(grant_run 'touch f; chmod 751 f; stat -c %a f')" '*"stdout":"751?n"*'
+check "and not outside" "$(grant_run 'chmod 600 /tmp/public')" '*Operation not permitted*'
 check "a run with detached processes ends" "$(grant_run "$detached")" '*"ok":true*'
 check "and takes them with it" "$(sleepers)" 0
 stop
