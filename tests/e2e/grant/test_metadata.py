@@ -5,6 +5,7 @@ import os
 import platform
 
 import pytest
+from support.machine import REAL_ROOT
 from support.server import require_root
 
 from .backend import Backend
@@ -63,7 +64,7 @@ def test_guarded_calls_fail_as_the_kernels_own_do(backend):
         "os.chmod('', 0)": errno.ENOENT,
         "os.fchmod(99, 0)": errno.EBADF,
         "os.chmod('x' * 5000, 0)": errno.ENAMETOOLONG,
-        "os.chown('.', os.getuid() + 1, -1)": errno.EPERM,
+        "os.chown('.', os.getuid() + 1, -1)": errno.EPERM if REAL_ROOT else errno.EINVAL,  # Unmapped.
         "os.symlink('nowhere', 'l'); os.utime('l', (1, 2), follow_symlinks=False)": None,
         "assert os.lstat('l').st_mtime == 2": None,
         "os.fchmod(os.pipe()[0], 0o700)": None,
