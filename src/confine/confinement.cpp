@@ -56,9 +56,9 @@ confinement enter(const host_policy& host, const policy& wanted, groundwork laid
         keep_only({capability::setuid, capability::setgid, capability::kill});
     } else if (host.kind == separation::shared_uid) {
         keep_only({});
-        if (host.guards_metadata)
-            entered.guard.emplace(laid.guard ? *std::move(laid.guard) : metadata_guard{})
-                .allow_in(wanted.writable);
+        entered.guard = std::move(laid.guard);
+        if (host.guards_metadata && !entered.guard) entered.guard.emplace();
+        if (entered.guard) entered.guard->allow_in(wanted.writable);
 
         entered.for_each_command = std::exchange(rules, std::nullopt);
         if (scopes_signals) rules = signal_scope_only(host.landlock_abi);

@@ -29,8 +29,8 @@ bool is_private(const sys::file_status& status) {
 }
 
 bool has_no_secret_names(const std::string& hidden) {
-    const auto status = sys::status_at(sys::working_directory, hidden);
     if (hidden == unit_directory) return true;
+    const auto status = sys::status_at(sys::working_directory, hidden);
     return status && (S_ISREG(status->st_mode) || (is_private(*status) && sys::is_within(hidden, "/etc")));
 }
 

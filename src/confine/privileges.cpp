@@ -49,6 +49,10 @@ std::vector<std::string> missing_capabilities(std::initializer_list<capability> 
     return missing;
 }
 
+bool commands_keep_root(const host_policy& host) noexcept {
+    return host.kind == separation::shared_uid && ::geteuid() == 0;
+}
+
 void keep_only(std::initializer_list<capability> kept) {
     capability_sets wanted;
     for (const capability which : kept) wanted.words[0].permitted |= bit_of(which);

@@ -1,6 +1,7 @@
 #include "sbx/confine/seccomp.hpp"
 
 #include "sbx/confine/landlock.hpp"
+#include "sbx/confine/privileges.hpp"
 #include "sbx/sys/failure.hpp"
 
 #include <netinet/in.h>
@@ -136,7 +137,6 @@ void limit_sockets(filter& rules, std::span<const internet_socket> kinds) {
 
 // A run as uid 0 has no capabilities, but it is still the owner of root's files and sockets.
 void disarm_root(filter& rules, int landlock_abi) {
-
     // Older Landlock would let it connect to Docker's socket, or systemd's. Stream pairs still work.
     if (landlock_abi < landlock::abi_with_socket_files) {
         rules.rule(SYS_socket, EACCES, {{0, AF_UNIX}});
@@ -183,7 +183,7 @@ void refuse_attributes(filter& rules) {
 
 void close_gaps(const host_policy& host) {
     filter rules;
-    if (host.kind == separation::shared_uid && ::geteuid() == 0) disarm_root(rules, host.landlock_abi);
+    if (commands_keep_root(host)) disarm_root(rules, host.landlock_abi);
     if (host.guards_metadata) {
         refuse_attributes(rules);
         // The guard could not read the calls of an undumpable process. Landlock keeps other runs out of it

@@ -1,5 +1,6 @@
 #include "sbx/keeper/factory.hpp"
 
+#include "sbx/confine/privileges.hpp"
 #include "sbx/confine/seccomp.hpp"
 #include "sbx/confine/view.hpp"
 #include "sbx/keeper/keeper.hpp"
@@ -45,7 +46,7 @@ void keeper_factory::prepare_confinement() {
     if (system_ && !system_->is_stale()) return;
     rest();
     system_.reset();
-    if (host_.kind == confine::separation::shared_uid && ::geteuid() == 0) {
+    if (confine::commands_keep_root(host_)) {
         host_.hidden.resize(always_hidden_);
         std::ranges::move(confine::roots_private_places(), std::back_inserter(host_.hidden));
     }

@@ -25,6 +25,9 @@ enum class capability : std::uint8_t {
 // The names, such as `CAP_KILL`, of those that this process lacks.
 std::vector<std::string> missing_capabilities(std::initializer_list<capability> needed);
 
+// Whether commands keep uid 0, and so own root's files.
+bool commands_keep_root(const host_policy& host) noexcept;
+
 // Drops every other capability, and any chance of regaining one through exec.
 void keep_only(std::initializer_list<capability> kept);
 
