@@ -132,10 +132,18 @@ private:
     }
 
     bool offer(const std::string& name, const entry_visitor& visit) {
-        const auto status = sys::status_at(cursor_.here(), name);
-        if (!status && errno != ENOENT && (errno != EACCES || levels_.size() == 1))
-            sys::fail_with(errno, "stat", name_);
-        return !status || visit(name_, with_readable_size(where_.under(), cursor_.here(), name, *status));
+        if (const auto status = sys::status_at(cursor_.here(), name))
+            return visit(name_, with_readable_size(where_.under(), cursor_.here(), name, *status));
+        const int error = errno;
+        if (error == ENOENT) return true;
+        // A mount that has died, or is another user's, gives no status, and must not hide its neighbours.
+        if (sys::try_open(cursor_.here(), name, O_PATH | O_DIRECTORY | O_NOFOLLOW)) {
+            sys::file_status unknown{};
+            unknown.st_mode = S_IFDIR;
+            return visit(name_, unknown);
+        }
+        if (error != EACCES || levels_.size() == 1) sys::fail_with(error, "stat", name_);
+        return true;
     }
 
     const path& where_;

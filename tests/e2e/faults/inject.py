@@ -71,7 +71,10 @@ def kill_and_wait(server, pids):
 
 @contextlib.contextmanager
 def hung_volume(machine, path):
-    """A FUSE mount whose daemon never answers. Afterwards every call on it fails."""
+    """A FUSE mount whose daemon never answers. Afterwards every call on it fails.
+
+    It stays mounted, or requests that were waiting for a worker would find the directory beneath it.
+    """
     options = "fd=3,rootmode=40000,user_id=0,group_id=0,allow_other"
     script = f"exec 3<>/dev/fuse; mount -n -i -c -t fuse -o {options} hung {path}; echo mounted; exec cat"
     daemon = machine.popen(["sh", "-ec", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
@@ -80,4 +83,3 @@ def hung_volume(machine, path):
         yield
     finally:
         daemon.communicate()
-        machine.sh(f"umount -n -i -c -l {path}")

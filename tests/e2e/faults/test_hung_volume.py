@@ -56,6 +56,7 @@ def test_health_commands_and_timeouts_go_on_and_files_recover(server, box, work,
         assert box.run("setsid sleep 301 & wait", timeout=0.2).exit["reason"] == "timeout"
         wait_for_sleepers(server)
     assert all("volume" in connection.answer().error(400) for connection in stuck)
+    server.machine.sh(f"umount -n -i -c -l {box.home}/volume")
     work.assert_healthy()
 
 
@@ -71,3 +72,13 @@ def test_the_server_can_be_stopped(server, box, volume):
         stuck = touch_every_way(box)
         wait_until(lambda: server.descriptors() >= before + len(stuck), "the requests to arrive")
         assert server.stop() == 0
+
+
+def test_a_dead_volume_is_listed_beside_its_neighbours(box, volume):
+    box.sh("mkdir -m 750 zoo")
+    with volume:
+        pass
+    entries = {entry["name"]: entry for entry in box.files("list", ".").ok()["entries"]}
+    assert [entries["volume"][key] for key in ("type", "mode", "size", "mtime_ms")] == ["dir", "0", 0, 0]
+    assert entries["zoo"]["mode"] == "750"
+    assert "volume" in box.files("list", ".", recursive=1).error(400)
