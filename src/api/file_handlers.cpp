@@ -116,9 +116,19 @@ task<> write_file(call& current) {
     } else {
         io::worker_owned<files::upload> held;
         co_await current.box->work([&] { held.object = std::make_shared<files::upload>(where, options); });
-        size = co_await current.request.read_body_into(held.object->sink(), held.object->offset(),
-                                                       held.object->most_bytes(), where.shown());
-        co_await current.box->work([&] { std::exchange(held.object, nullptr)->commit(size, *later.object); });
+        std::exception_ptr cut_short;
+        try {
+            size = co_await current.request.read_body_into(held.object->sink(), held.object->offset(),
+                                                           held.object->most_bytes(), where.shown());
+        } catch (...) {
+            cut_short = std::current_exception();
+        }
+        // Also after a failure, so that its room on the disk is free before the client can try again.
+        co_await current.box->work([&] {
+            const auto file = std::exchange(held.object, nullptr);
+            if (cut_short) std::rethrow_exception(cut_short);
+            file->commit(size, *later.object);
+        });
     }
     std::string out;
     text::json_object{out}.add("path", where.shown()).add("size", size).close();

@@ -29,6 +29,13 @@ task<> until_idle(std::shared_ptr<sandbox::sandbox> box, io::clock::duration tim
     co_await box->until_idle(timeout);
 }
 
+// Each request clears its own run away, which can take long for a large tree. One whose client has stalled
+// never gets that far, and its directory is left to the next start.
+task<> until_cleared(const api::grant_host& host) {
+    const io::deadline give_up = io::after(5s);
+    while (!host.runs.empty() && io::clock::now() < give_up) co_await io::sleep_for(2ms);
+}
+
 // Landlock hides the usual places for secrets. Anywhere else, only the file's mode protects it.
 void protect_token_file(const std::string& token_file, confine::host_policy& host,
                         const sandbox::uid_range& uids) {
@@ -158,7 +165,8 @@ task<> serve(const settings& common, const grant_settings& chosen) {
                                 .details = text::cat(", isolation: ", in_containers ? "container" : "process",
                                                      common.landlock_abi == 0 ? ", files: NOT confined" : "",
                                                      unguarded.empty() ? "" : ", file modes: NOT confined"),
-                                .announce_end = announce_end});  // Each request clears its own run away.
+                                .announce_end = announce_end,
+                                .close = [&host] { return until_cleared(host); }});
 }
 
 }  // namespace sbx::app

@@ -6,6 +6,7 @@
 #include "sbx/sys/directory.hpp"
 #include "sbx/text/strings.hpp"
 
+#include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -65,6 +66,14 @@ long wire_descriptors(const plan& todo) noexcept {
     return 0;
 }
 
+// The server closes its end of stdout when it gives up waiting for this keeper.
+long confirm_wanted() noexcept {
+    pollfd output{STDOUT_FILENO, 0, 0};
+    if (::poll(&output, 1, 0) <= 0) return 0;
+    errno = ECANCELED;
+    return -1;
+}
+
 // The kernel checks the process limit as the uid changes, and refuses the exec only if the count was
 // already above it. So the limit is set first, and one lower.
 long change_identity(const plan& todo) noexcept {
@@ -104,6 +113,7 @@ long try_programs(const plan& todo) noexcept {
 
     if (todo.rules) require(step::confinement, todo.rules->enter());
     require(step::descriptors, wire_descriptors(todo));
+    require(step::descriptors, confirm_wanted());
     if (wanted.on_terminal) require(step::session, ::ioctl(STDIN_FILENO, TIOCSCTTY, 0));
     if (wanted.umask >= 0) ::umask(wanted.umask);
     if (wanted.changes_identity) require(step::identity, change_identity(todo));

@@ -74,6 +74,13 @@ void capture::take_the_rest() {
     }
 }
 
+void capture::hang_up() {
+    for (stream& from : streams_) {
+        from.is_open = false;
+        from.pipe = {};
+    }
+}
+
 void capture::remark(std::string_view line) {
     streams_[1].filter.feed(line, log_);
 }

@@ -97,8 +97,17 @@ task<> command::await_start() {
         if (now >= deadline_) stop(exit_reason::timeout);
         if (state.host_pid != 0) ::kill(state.host_pid, stop_wanted_ ? SIGKILL : SIGCONT);
         if (stop_wanted_) give_up = std::min(give_up, now + 2s);
-        if (now >= give_up) co_return;
+        if (now >= give_up) co_return co_await withdraw();
     }
+}
+
+// A refusal invites a retry, so the command must not run when its keeper wakes. A child reports its birth
+// and then looks at its stdout: either it finds that closed, or its report is already waiting here.
+task<> command::withdraw() {
+    if (child_->host_pid != 0) co_return;
+    input_.close();
+    output_->hang_up();
+    co_await io::sleep_for(10ms);
 }
 
 task<> command::launch(launch_order order) {

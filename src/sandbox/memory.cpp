@@ -96,8 +96,11 @@ void relieve(const member& who, const std::vector<consumer>& consumers) {
 
 task<usage> measure(const member& who) {
     const auto add_up = [uid = who.uid, keeper = who.box->keeper().keeper_pid()] {
+        const auto reaped_cpu = [keeper] {
+            return sys::read_stat(keeper).value_or(sys::process_stat{}).reaped_cpu;
+        };
         usage used;
-        if (const auto stat = sys::read_stat(keeper)) used.cpu = stat->reaped_cpu;
+        used.cpu = reaped_cpu();
         auto found = sys::processes_of({uid});
         for (const pid_t pid : found[uid]) {
             const auto stat = sys::read_stat(pid);
@@ -106,6 +109,7 @@ task<usage> measure(const member& who) {
             used.memory_bytes += share_of(pid, uid);
             used.processes += stat->dead ? 0 : 1;
         }
+        used.cpu = std::max(used.cpu, reaped_cpu());  // A command may have ended between the two looks.
         return used;
     };
     return io::offload(add_up, io::lane::processes);

@@ -53,6 +53,7 @@ task<> pool::open() {
     } catch (const sys::failure& error) {
         sys::fail_invalid(text::cat("SBX_SANDBOX_DEFAULTS: ", error.what()));
     }
+    empty_since_ = io::clock::now();
 }
 
 task<> pool::build_one(member& who, const member* source, std::size_t batch_size) {

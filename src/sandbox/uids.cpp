@@ -5,6 +5,8 @@
 #include "sbx/sys/identity.hpp"
 #include "sbx/text/strings.hpp"
 
+#include <thread>
+
 namespace sbx::sandbox {
 
 uid_allocator::uid_allocator(uid_range range) : range_{range}, next_{range.first} {
@@ -20,6 +22,9 @@ uid_allocator::uid_allocator(uid_range range) : range_{range}, next_{range.first
         if (errno != EAGAIN && errno != EACCES) sys::fail_with(errno, "lock", path);
         sys::fail_invalid(shown + " overlaps the uid range of another server that is running");
     }
+    // A server that has just crashed may have left one of its killers, which is about to end.
+    for (int tries = 0; tries < 100 && sys::has_processes(range.spare()); ++tries)
+        std::this_thread::sleep_for(std::chrono::milliseconds{10});
     if (sys::has_account(range.spare()) || sys::has_processes(range.spare())) {
         sys::fail_invalid(shown +
                           " ends with a uid that an account or a process has; the last one must be free");

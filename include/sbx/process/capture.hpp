@@ -21,6 +21,9 @@ public:
     void take_the_rest();
     bool has_open_pipes() const noexcept { return streams_[0].is_open || streams_[1].is_open; }
 
+    // Closes the pipes unread. A child that finds them so does not run its command.
+    void hang_up();
+
     // Adds a line of the server's own to stderr.
     void remark(std::string_view line);
 

@@ -91,6 +91,7 @@ private:
     std::shared_ptr<outgoing> connect(launch_order& order);
     task<> launch(launch_order order);
     task<> await_start();
+    task<> withdraw();
     task<> await_exit(io::deadline until);
     task<> supervise();
     task<> kill_tree(io::clock::duration grace);

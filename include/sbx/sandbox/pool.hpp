@@ -63,7 +63,7 @@ private:
     members members_;
     memory_guard guard_{members_};
     std::size_t places_taken_ = 0;  // Counts those being made and being removed, too.
-    io::deadline empty_since_ = io::clock::now();
+    io::deadline empty_since_;
     bool closed_ = false;
     io::event emptied_;
 };

@@ -8,6 +8,7 @@ import subprocess
 
 from support import wait_until
 from support.machine import proc_status
+from support.steps import helper_and_keeper
 
 PTRACE_DETACH, PTRACE_SEIZE, PTRACE_INTERRUPT, WAIT_ALL = 17, 0x4206, 0x4207, 0x40000000
 
@@ -16,9 +17,19 @@ def named(server, name):
     return [process.pid for process in server.processes() if process.name == name and process.state != "Z"]
 
 
-def only_keeper(server):
-    """Waits out the spare one, which the helper forks ahead of need and soon dismisses."""
-    return wait_until(lambda: len(found := named(server, "sbx-keeper")) == 1 and found[0], "a single keeper")
+@contextlib.contextmanager
+def injected(pids, calls, fault):
+    """Has strace fail or delay these system calls, in exactly these threads."""
+    argv = ["strace", "-qq", "-o/dev/null", f"-etrace={calls}", f"-einject={calls}:{fault}"]
+    with subprocess.Popen([*argv, *(f"-p{pid}" for pid in pids)]) as tracer:
+        try:
+            # Each is traced from the moment that it goes back to sleep.
+            for pid in pids:
+                wait_until(lambda pid=pid: proc_status(pid)["TracerPid"] != "0", "strace to attach")
+                wait_until(lambda pid=pid: proc_status(pid)["State"][0] == "S", "strace to resume it")
+            yield
+        finally:
+            tracer.terminate()
 
 
 def keeper_of(server, command):
@@ -31,21 +42,15 @@ def keeper_of(server, command):
     return keeper
 
 
-@contextlib.contextmanager
 def no_new_processes(server):
     """As at a container's pid limit. RLIMIT_NPROC would not do, because it does not bind root."""
-    pids = [server.pid, *named(server, "sbx-helper"), only_keeper(server)]
-    calls = "?fork,?vfork,clone,clone3"
-    argv = ["strace", "-qq", "-o/dev/null", f"-etrace={calls}", f"-einject={calls}:error=EAGAIN"]
-    with subprocess.Popen([*argv, *(f"-p{pid}" for pid in pids)]) as tracer:
-        try:
-            # Each is traced from the moment that it goes back to sleep.
-            for pid in pids:
-                wait_until(lambda pid=pid: proc_status(pid)["TracerPid"] != "0", "strace to attach")
-                wait_until(lambda pid=pid: proc_status(pid)["State"][0] == "S", "strace to resume it")
-            yield
-        finally:
-            tracer.terminate()
+    return injected([server.pid, *helper_and_keeper(server)], "?fork,?vfork,clone,clone3", "error=EAGAIN")
+
+
+def slow_calls(server, calls, seconds):
+    """As on a slow disk."""
+    threads = os.listdir(f"/proc/{server.pid}/task")
+    return injected(threads, calls, f"delay_enter={round(seconds * 1e6)}")
 
 
 @contextlib.contextmanager

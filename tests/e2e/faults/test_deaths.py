@@ -14,9 +14,9 @@ from grant.backend import SLEEPER, Backend
 from support import MIB, wait_until
 from support.marks import dedicated_only, pool_only
 from support.pool import assert_empty, delete, processes_of
-from support.steps import begin_upload, sleepers, wait_for_sleepers, zombies
+from support.steps import begin_upload, helper_and_keeper, sleepers, wait_for_sleepers, zombies
 
-from .inject import frozen, keeper_of, kill_and_wait, named
+from .inject import frozen, keeper_of, kill_and_wait, named, slow_calls
 from .workload import IS_CONFINED, assert_confined
 
 TRACES = pytest.mark.needs_root("it traces a keeper")
@@ -157,11 +157,35 @@ def test_a_frozen_keeper_holds_up_no_timeout_and_no_file(server, box, work):
             assert timed.result().exit["reason"] == "timeout"
             assert box.delete(f"/processes/{name}").ok()["killed"]
             assert sleepers(server) == []
-            assert "keeper" in box.exec("sleep 0.3; touch late", timeout=0.1).error(503)
             assert not any(map(work.attempt, work.FILES))
     work.assert_healthy()
-    box.sh("sleep 0.4")  # Longer than the refused command would have taken.
-    assert not box.path("late").exists()
+
+
+@TRACES
+@pytest.mark.parametrize("pty", [None, {"rows": 24, "cols": 80}], ids=["pipes", "terminal"])
+def test_a_command_that_was_refused_does_not_run_when_its_keeper_wakes(server, box, pty):
+    box.sh("true")
+    _, keeper = helper_and_keeper(server)
+    with frozen(keeper):
+        assert "keeper" in box.exec("echo > late", pty=pty, timeout=0.1).error(503)
+        os.kill(server.pid, signal.SIGSTOP)  # So that it cannot kill the child in time.
+    time.sleep(0.3)
+    os.kill(server.pid, signal.SIGCONT)
+    assert box.run("echo > wanted", pty=pty).exit_code == 0
+    assert box.path("wanted").exists() and not box.path("late").exists()
+
+
+@TRACES
+def test_a_shutdown_waits_for_a_grant_run_to_be_cleared_away(start_server):
+    server = start_server("grant")
+    backend = Backend(server)
+    with (
+        backend.holding(f"touch $(seq 20); echo up; {SLEEPER}") as events,
+        slow_calls(server, "unlinkat", 0.05),
+    ):
+        assert server.stop() == 0
+        assert list(events)[-1][0] == "done"
+    assert backend.temporary_directories() == []
 
 
 @TRACES

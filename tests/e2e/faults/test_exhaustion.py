@@ -1,6 +1,7 @@
 """Out of descriptors, processes, memory, disk and inodes: a clear refusal, no loss, and recovery."""
 
 import http.client
+import os
 
 import pytest
 from grant.backend import Backend, shell
@@ -9,8 +10,9 @@ from support import MIB, wait_until
 from support.limits import spare_descriptors, spare_memory
 from support.marks import needs, pool_only
 from support.pool import create, delete, homes, listed, processes_of
+from support.steps import helper_and_keeper
 
-from .inject import keeper_of, named, no_new_processes, only_keeper
+from .inject import keeper_of, named, no_new_processes, slow_calls
 from .workload import IS_CONFINED, Workload, assert_confined, wait_for_descriptors
 
 TRACES = pytest.mark.needs_root("it traces the server")
@@ -79,8 +81,7 @@ def test_a_keeper_out_of_descriptors_refuses(server, box, work):
 @pytest.mark.parametrize("view", ["shared", "private"])
 def test_a_helper_out_of_descriptors_confines_or_refuses(server, view):
     server.box().sh("true")
-    only_keeper(server)
-    (helper,) = named(server, "sbx-helper")
+    helper, _ = helper_and_keeper(server)
     statuses = []
     for spare in range(8):
         with spare_descriptors(helper, spare):
@@ -190,6 +191,16 @@ def test_every_route_on_a_full_disk(start_server, machine, mode, lacking):
         work.box.files("delete", "unwanted", recursive=1).ok()
         machine.sh(f"rm -r {disk}/ballast")
         work.assert_healthy()
+
+
+@MOUNTS
+def test_a_refused_upload_has_given_its_room_back(start_server, machine, mode):
+    server, disk = start_on_small_disk(start_server, machine, mode)
+    box = server.box()
+    with slow_calls(server, "close", 0.05):
+        box.files("write", "large", bytes(17 * MIB)).error(507)
+        room = os.statvfs(machine.path(disk))
+    assert room.f_bavail * room.f_frsize > 15 * MIB
 
 
 @MOUNTS

@@ -1,7 +1,7 @@
 """Pool mode starts only where it can keep its promises."""
 
 import pytest
-from support.pool import attempt, create
+from support.pool import as_uid, attempt, create
 from support.server import TOKEN
 
 NEEDED_CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETUID", "SETGID"]
@@ -92,6 +92,20 @@ def test_two_servers_share_neither_homes_nor_uids(start_server, refusal, machine
     assert overlapping in refusal(env=second | {"SBX_UID_RANGE": overlapping})
     assert start_server("pool", env=second | {"SBX_UID_RANGE": free}).box().sh("echo second") == "second\n"
     assert [entry["running"] for entry in box.get("/processes").ok()] == [True]
+
+
+def test_the_last_uid_gets_a_moment_to_become_free(start_server, refusal, machine, narrow_range):
+    first, env = narrow_range(100)
+
+    def occupy(seconds):
+        machine.run(
+            [*as_uid(first + 100), "sh", "-c", f"sleep {seconds} >/dev/null 2>&1 &"]
+        ).check_returncode()
+
+    occupy(0.4)
+    assert start_server("pool", env=env).stop() == 0
+    occupy(600)
+    assert "the last one must be free" in refusal(env=env)
 
 
 @pytest.mark.parametrize(

@@ -86,6 +86,17 @@ def wait_for_sleepers(server, *durations):
     wait_until(lambda: sleepers(server) == expected, f"exactly the sleepers {expected}")
 
 
+def helper_and_keeper(server):
+    """Their pids, once the spare keeper has gone that the helper forks ahead of need, under its own name."""
+
+    def settled():
+        names = ["sbx-helper", "sbx-keeper"]
+        found = sorted((p.name, p.pid) for p in server.processes() if p.name in names)
+        return [name for name, _ in found] == names and [pid for _, pid in found]
+
+    return wait_until(settled, "one helper and one keeper")
+
+
 def zombies(server):
     return [p for p in server.processes() if p.state == "Z"]
 
