@@ -5,7 +5,7 @@ import signal
 import pytest
 from support import wait_until
 from support.marks import pool_only
-from support.steps import HOLD, finished, release, result_of
+from support.steps import HOLD, finished, metrics, release, result_of
 
 
 def ending(record):
@@ -92,11 +92,11 @@ def test_wait_returns_at_the_exit_or_when_the_time_is_up(box):
 
 def test_a_waiter_that_leaves_does_not_end_the_command(server, box):
     name = box.spawn(HOLD)["id"]
-    before = server.descriptors()
+    before = metrics(server)["sbx_connections"]
     with box.raw() as waiter:
         waiter.send(box.head_bytes("GET", f"/processes/{name}", params={"wait": 3600}))
-        wait_until(lambda: server.descriptors() > before, "the waiter to connect")
-    wait_until(lambda: server.descriptors() <= before, "the waiter's socket to be closed")
+        wait_until(lambda: metrics(server)["sbx_connections"] > before, "the waiter to connect")
+    wait_until(lambda: metrics(server)["sbx_connections"] <= before, "the waiter's socket to be closed")
     release(box)
     assert finished(box, name)["exit_code"] == 0
 

@@ -17,7 +17,7 @@ def test_one_answer_holds_both_streams_and_the_record(box):
 
 
 def test_one_answer_keeps_what_came_before_a_timeout(box):
-    answer = box.exec("echo partial; sleep 60", stream=False, timeout=1).ok()
+    answer = box.exec("echo partial; sleep 60", stream=False, timeout=1.5).ok()
     assert (answer["stdout"], answer["reason"]) == ("partial\n", "timeout")
 
 

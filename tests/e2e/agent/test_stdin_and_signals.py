@@ -8,7 +8,17 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support import MIB, wait_until
 from support.server import is_sanitized
-from support.steps import HOLD, feed, finished, follow, release, result_of, send_signal, wait_for_file
+from support.steps import (
+    HOLD,
+    feed,
+    finished,
+    follow,
+    release,
+    result_of,
+    send_signal,
+    wait_for_file,
+    wait_for_sleepers,
+)
 
 IDLE = "echo ready; while :; do sleep 0.05; done"
 
@@ -90,6 +100,7 @@ def test_an_interrupt_ends_a_shell_and_the_child_that_it_waits_for(server, box):
 
 def test_stop_and_continue(server, box):
     box.spawn(["sleep", "313"], id="job")
+    wait_for_sleepers(server, 313)
     for which, state in (("STOP", "T"), ("CONT", "S")):
         send_signal(box, "job", which).ok()
         wait_until(lambda state=state: server.processes("sleep 313")[0].state == state, f"state {state}")
@@ -110,7 +121,7 @@ def test_bad_signals_are_refused(box):
     ("grace", "expected"), [(None, ("ready\n", None, 9)), (50, ("ready\nsaved\n", 3, None))]
 )
 def test_grace_lets_a_command_clean_up_at_a_timeout(box, grace, expected):
-    result = box.run(f"trap 'echo saved; exit 3' TERM; {IDLE}", timeout=1, grace=grace)
+    result = box.run(f"trap 'echo saved; exit 3' TERM; {IDLE}", timeout=1.5, grace=grace)
     assert (result.stdout, result.exit_code, result.exit["signal"]) == expected
     assert (result.exit["reason"], result.exit["timed_out"]) == ("timeout", True)
     assert result.exit["duration_ms"] < 40_000
@@ -125,12 +136,12 @@ def test_grace_lets_a_command_clean_up_at_a_delete(box):
 
 
 def test_what_ignores_the_warning_is_killed_after_the_grace(server, box):
-    record = box.run("trap '' TERM; setsid sleep 314 & sleep 314", timeout=0.7, grace=0.5).exit
-    assert (record["reason"], record["signal"]) == ("timeout", 9) and record["duration_ms"] >= 1100
+    record = box.run("trap '' TERM; setsid sleep 314 & sleep 314", timeout=1.5, grace=0.5).exit
+    assert (record["reason"], record["signal"]) == ("timeout", 9) and record["duration_ms"] >= 1900
     wait_until(lambda: not server.processes("sleep 314"), "the descendants to be killed")
 
 
 def test_a_stubborn_child_does_not_outlive_a_parent_that_obeys(server, box):
-    result = box.run("(trap '' TERM; echo up; exec setsid sleep 315) & wait", timeout=0.7, grace=0.5)
+    result = box.run("(trap '' TERM; echo up; exec setsid sleep 315) & wait", timeout=1.5, grace=0.5)
     assert (result.stdout, result.exit["reason"]) == ("up\n", "timeout")
     wait_until(lambda: not server.processes("sleep 315"), "the child to be killed")

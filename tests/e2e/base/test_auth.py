@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from support.client import Client
 from support.server import TOKEN
+from support.steps import helper_and_keeper
 
 ROUTES = [
     ("POST", "/exec"),
@@ -74,6 +75,7 @@ def test_the_token_is_in_no_environment(start_server, mode):
     own = box.sh("env")
     assert "PATH=" in own
     assert ("CANARY=still-here" in own) == (mode == "dedicated")
+    helper_and_keeper(server)
     others = [server.pid, *(p.pid for p in server.processes())]
     assert len(others) >= 3
     for text in (own, *(Path(f"/proc/{pid}/environ").read_text() for pid in others)):

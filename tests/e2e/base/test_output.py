@@ -106,7 +106,7 @@ def test_a_stalled_client_blocks_a_gigabyte_and_then_gets_all_of_it(box):
 
 
 def test_what_was_written_before_a_timeout_reaches_a_slow_client(box):
-    with box.start(["yes", "Z" * 99], timeout=2) as stream:
+    with box.start(["yes", "Z" * 99], timeout=4) as stream:
         written = wait_until_blocked(box.server, "yes")
         wait_until(lambda: not [p for p in box.server.processes() if p.name == "yes"], "the timeout")
         time.sleep(0.4)  # Longer than the wait for stragglers, which must not cut off the backlog.

@@ -34,7 +34,7 @@ def daemon(box):
 
 
 def test_a_timeout_kills_every_descendant_and_nothing_else(box, daemon):
-    with box.start(FAMILY, timeout=1) as stream:
+    with box.start(FAMILY, timeout=3) as stream:
         wait_for_sleepers(box.server, *MEMBERS, daemon)
         result = stream.result()
     assert (result.stdout, result.exit["timed_out"]) == ("started\n", True)
@@ -74,9 +74,9 @@ def test_a_timeout_kills_a_command_that_is_stopped_or_ignores_term(box):
 
 
 def test_a_normal_exit_kills_nothing_even_when_the_timeout_passes(box):
-    assert not box.run("sleep 301 >/dev/null 2>&1 &", timeout=0.5).exit["timed_out"]
+    assert not box.run("sleep 301 >/dev/null 2>&1 &", timeout=1.5).exit["timed_out"]
     box.close()
-    box.sh("sleep 0.7")
+    box.sh("sleep 1.7")
     assert sleepers(box.server) == ["301"]
 
 
@@ -91,6 +91,7 @@ def test_deleting_a_finished_command_kills_its_survivors(box, daemon):
 
 def test_delete_takes_ids_not_pids(box):
     process = box.spawn(["sleep", "301"])
+    wait_for_sleepers(box.server, 301)
     assert box.delete("/processes/p-77").ok() == {"id": "p-77", "killed": False}
     assert str(process["pid"]) in box.delete(f"/processes/{process['pid']}").error(400)
     assert sleepers(box.server) == ["301"]

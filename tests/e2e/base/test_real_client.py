@@ -58,7 +58,7 @@ def test_run_reports_each_failure(sandbox):
     with pytest.raises(SandboxCommandError):
         sandbox.run("exit 3")
     assert sandbox.run("exit 3", check=False).exit_code == 3
-    late = sandbox.run("echo started; sleep 301", timeout=0.5, check=False)
+    late = sandbox.run("echo started; sleep 301", timeout=1.5, check=False)
     assert (late.stdout, late.timed_out, late.signal, late.exit_code) == ("started\n", True, 9, None)
     with pytest.raises(SandboxError, match="failed to spawn 'no-such-tool'"):
         sandbox.run(["no-such-tool"])

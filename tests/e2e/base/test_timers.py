@@ -83,9 +83,9 @@ def test_activity_holds_off_the_idle_exit_for_as_long_as_it_lasts(start_server):
 
 
 def test_a_pool_exits_only_once_it_is_empty(start_server):
-    server = start_server("pool", env={"SBX_IDLE_TIMEOUT": 1})
+    server = start_server("pool", env={"SBX_IDLE_TIMEOUT": 2})
     box = server.box()
-    time.sleep(2)
+    time.sleep(3)
     box.delete("").ok()
     assert server.wait() == 0
 

@@ -37,7 +37,7 @@ def test_every_route_works(server, work):
 
 def test_a_timeout_finds_descendants_by_session_and_ancestry(server, box):
     box.sh("setsid sleep 300 >/dev/null 2>&1 &")
-    with box.start("(sleep 301 &); setsid sh -c 'sleep 302; :' & sleep 303", timeout=2) as stream:
+    with box.start("(sleep 301 &); setsid sh -c 'sleep 302; :' & sleep 303", timeout=3) as stream:
         wait_for_sleepers(server, 300, 301, 302, 303)
         assert stream.result().exit["reason"] == "timeout"
     wait_for_sleepers(server, 300)

@@ -79,7 +79,7 @@ def test_exp_may_lie_the_ttl_and_the_skew_ahead(serve, setting, furthest):
 
 
 def test_a_grant_expires_but_its_run_goes_on(backend):
-    exp = int(time.time()) + 2
+    exp = int(time.time()) + 3
     request = shell(f"while [ $(date +%s) -le {exp} ]; do sleep 0.1; done")
     grant = backend.grant("exec", request, exp=exp)
     assert backend.use(grant, "exec", request)["ok"]

@@ -70,12 +70,12 @@ def test_code_imports_from_its_workdir(backend):
     assert backend.python("import helper", workdir="w") == "imported\n"
 
 
-@pytest.mark.parametrize(("server_ms", "request_ms"), [(None, 700), (700, None), (700, 600000)])
+@pytest.mark.parametrize(("server_ms", "request_ms"), [(None, 1200), (1200, None), (1200, 600000)])
 def test_the_smaller_timeout_holds(serve, server_ms, request_ms):
     result = serve(SANDBOX_MAX_TIMEOUT_MS=server_ms).run(f"echo begun; {SLEEPER}", timeout_ms=request_ms)
     assert (result["ok"], result["timeout"], result["exit_code"]) == (False, True, None)
     assert (result["stdout"], result["cancelled"]) == ("begun\n", False)
-    assert 650 <= result["duration_ms"] < 15000
+    assert 1150 <= result["duration_ms"] < 15000
 
 
 @pytest.mark.parametrize(

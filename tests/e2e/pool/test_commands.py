@@ -6,6 +6,7 @@ import pytest
 from support import wait_until
 from support.machine import SYSTEM_PATH
 from support.pool import leave_running, only_process, processes_of
+from support.steps import wait_for_sleepers
 
 
 def environment(box, **fields):
@@ -98,8 +99,8 @@ def test_an_address_sanitizer_binary_runs(box):
 
 
 def test_a_command_that_sheds_its_mark_outlives_its_kill_but_not_its_sandbox(box):
-    command = box.spawn("prlimit --locks=0 setsid --fork sleep 600; touch detached; exec sleep 601")
-    wait_until(box.path("detached").exists)
+    command = box.spawn("prlimit --locks=0 setsid --fork sleep 600; exec sleep 601")
+    wait_for_sleepers(box.server, 600, 601)
     box.delete(f"/processes/{command['id']}").ok()
     wait_until(lambda: [process.command for process in processes_of(box)] == ["sleep 600"])
     box.delete("").ok()

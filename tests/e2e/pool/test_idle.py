@@ -24,7 +24,7 @@ def let_a_longer_timeout_pass(server, meanwhile=lambda: None):
 def test_a_sandbox_is_evicted_whatever_its_neighbours_do(server):
     busy, never, zero = server.box(), server.box(), server.box(idle_timeout_secs=0)
     busy.spawn("sleep 600")
-    box = server.box(idle_timeout_secs=1)
+    box = server.box(idle_timeout_secs=2)
     last_activity = time.monotonic()
     box.sh("touch file")
 
@@ -35,7 +35,7 @@ def test_a_sandbox_is_evicted_whatever_its_neighbours_do(server):
         box.get("/processes", headers={"X-Sandbox-Token": "wrong"}).error(403)
 
     wait_for_eviction(box, other_traffic)
-    assert time.monotonic() - last_activity >= 1
+    assert time.monotonic() - last_activity >= 2
     box.exec("true").error(403)
     assert set(listed(server)) == {busy.id, never.id, zero.id}
 

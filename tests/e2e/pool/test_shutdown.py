@@ -1,5 +1,6 @@
 """A clean stop leaves nothing, and the next start clears what a crash left."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -17,7 +18,8 @@ def crash_everything(server):
     own = [server.pid, *(p.pid for p in server.processes() if p.name in ("sbx-helper", "sbx-keeper"))]
     for number in (signal.SIGSTOP, signal.SIGKILL):
         for pid in own:
-            os.kill(pid, number)
+            with contextlib.suppress(ProcessLookupError):  # A spare keeper leaves by itself.
+                os.kill(pid, number)
     server.wait()
 
 

@@ -4,6 +4,7 @@ import os
 import random
 
 import pytest
+from support import wait_until
 from support.pool import create, delete
 
 from .checks import assert_empty, denied, fork
@@ -63,6 +64,7 @@ def test_processes_and_sockets_are_not_copied(pool):
     source = pool.box(read_paths=[PYTHON])
     source.sh("""mkfifo pipe; touch file; python -c 'import socket as s; s.socket(s.AF_UNIX).bind("sock")'""")
     source.spawn(["sleep", "300"])
+    wait_until(lambda: pool.processes("sleep 300"), "the command to show")
     (copy,) = fork(source)
     assert source.path("sock").is_socket() and not copy.path("sock").exists() and copy.path("file").exists()
     assert copy.get("/processes").ok() == []

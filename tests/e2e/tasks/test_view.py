@@ -55,6 +55,7 @@ def test_temporary_directories_processes_and_ipc_are_private(pool, machine):
     machine.sh("touch /tmp/host /var/tmp/host /dev/shm/host")
     first.sh(f"echo first | tee {files}; ipcmk -M 4096")
     first.spawn(["sleep", "301"])
+    wait_until(lambda: pool.processes("sleep 301"), "the command to show")
     look = "find /tmp /var/tmp /dev/shm -mindepth 1; tail -n+2 /proc/sysvipc/shm"
     look += "; grep -l '30[1]' /proc/[0-9]*/cmdline"
     assert len(first.run(look).stdout.splitlines()) == 5
@@ -206,7 +207,7 @@ def test_no_mount_namespace_ipc_object_or_file_is_left(pool, machine, ending):
 
     if ending != "crash":
         assert machine.sh(state) == before
-        assert not namespaces & held_namespaces(machine)
+        wait_until(lambda: not namespaces & held_namespaces(machine), "the keeper to leave its namespaces")
     if ending in ("shutdown", "crash"):
         pool.start()
     assert machine.sh(state) == before

@@ -4,6 +4,7 @@ import platform
 import signal
 
 import pytest
+from support import wait_until
 from support.pool import PYTHON, as_uid, attempt, leave_running, only_process, processes_of, unconfined
 
 # Numbers that differ between architectures; newer calls share theirs.
@@ -65,7 +66,7 @@ def test_the_keeper_cannot_be_signalled_or_traced(mine):
 
 def test_command_lines_of_siblings_show_without_a_private_view(mine, other, option):
     other.spawn(["sleep", "60601"])
-    assert "sleep 60601" in other.sh(["ps", "-e", "-o", "args"])
+    wait_until(lambda: "sleep 60601" in other.sh(["ps", "-e", "-o", "args"]), "its owner to see it")
     assert ("sleep 60601" in mine.sh(["ps", "-e", "-o", "args"])) == option.choose(True, private=False)
 
 
