@@ -37,11 +37,13 @@ target_compile_definitions(sbx-server PRIVATE SBX_VERSION="${PROJECT_VERSION}")
 if(NOT SBX_SANITIZE) # A sanitizer has to see every allocation.
     target_sources(sbx-server PRIVATE src/app/allocator.cpp)
 endif()
-if(SBX_OPTIMIZE_SIZE)
-    target_sources(sbx-server PRIVATE cmake/zig/link_stubs.cpp)
+if(SBX_OPTIMIZE_SIZE OR SBX_SANITIZE) # Without this, large bodies are too slow to test or fuzz.
     file(GLOB hot_sources src/text/*.cpp)
     set_source_files_properties(${hot_sources} src/http/parser.cpp src/api/json_parse.cpp src/app/allocator.cpp
                                 PROPERTIES COMPILE_OPTIONS -O2)
+endif()
+if(SBX_OPTIMIZE_SIZE)
+    target_sources(sbx-server PRIVATE cmake/zig/link_stubs.cpp)
     # zig takes -Oz to mean -Os. These layers are never hot, and a smaller binary is less to keep resident.
     foreach(layer sys confine keeper sandbox auth app)
         target_compile_options(sbx_${layer} PRIVATE "SHELL:-Xclang -Oz")

@@ -16,7 +16,7 @@ if(SBX_GTEST_SOURCE_DIR)
     add_library(cross_gtest STATIC EXCLUDE_FROM_ALL ${gtest}/src/gtest-all.cc ${gtest}/src/gtest_main.cc)
     target_include_directories(cross_gtest SYSTEM PUBLIC ${gtest}/include PRIVATE ${gtest})
     target_compile_options(cross_gtest PRIVATE -w)
-    add_executable(sbx_text_tests EXCLUDE_FROM_ALL tests/unit/escaper_test.cpp)
+    add_executable(sbx_text_tests EXCLUDE_FROM_ALL tests/unit/encoding_test.cpp tests/unit/escaper_test.cpp)
     target_link_libraries(sbx_text_tests PRIVATE cross_gtest sbx_text sbx::json)
 endif()
 

@@ -16,7 +16,12 @@ task<> kill_for_lost_client(std::shared_ptr<process::command> run) {
 
 void collector::output(std::string& /*out*/, const process::piece& part) {
     saw_gap = saw_gap || part.from == process::source::gap;
-    (part.from == process::source::err ? standard_error : standard_output) += part.bytes;
+    std::string& kept = part.from == process::source::err ? standard_error : standard_output;
+    // Each move to a larger buffer faults all its pages in again, while room that is not used costs nothing.
+    if (const std::size_t size = kept.size() + part.bytes.size();
+        size > std::max(kept.capacity(), batch_bytes))
+        kept.reserve(16 * size);
+    kept += part.bytes;
 }
 
 task<> pump_events(http::exchange& request, process::output_reader& reader, renderer& style, std::string& out,

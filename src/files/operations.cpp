@@ -114,7 +114,7 @@ content read(const path& where, std::uint64_t offset, std::optional<std::uint64_
     const bool unsized = status.st_blocks == 0 && found.file_size <= (64 << 10);
     const std::size_t limit =
         unsized ? std::min<std::uint64_t>(length.value_or(~0ULL), most_unsized_bytes + 1) : found.length;
-    found.bytes = sys::read_at(std::exchange(found.file, {}), offset, limit, where.shown());
+    found.bytes = sys::read_at(std::exchange(found.file, {}), offset, limit, where.shown(), found.length);
     if (found.bytes.size() > most_unsized_bytes && unsized) {
         sys::fail_invalid(text::cat("cannot read ", text::quoted(where.shown()),
                                     ": it has no size and holds over 64 MiB; read it in ranges"));

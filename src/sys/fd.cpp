@@ -86,11 +86,12 @@ void write_at(fd_view file, std::string_view bytes, std::uint64_t offset, std::s
     }
 }
 
-std::string read_at(fd_view file, std::uint64_t offset, std::size_t limit, std::string_view name) {
+std::string read_at(fd_view file, std::uint64_t offset, std::size_t limit, std::string_view name,
+                    std::size_t expected) {
     std::string bytes;
     while (bytes.size() < limit) {
         const std::size_t used = bytes.size();
-        const std::size_t step = std::min(limit - used, std::max<std::size_t>(used, 64 << 10));
+        const std::size_t step = std::min(limit - used, std::max({used, expected, std::size_t{64} << 10}));
         ssize_t got = 0;
         bytes.resize_and_overwrite(used + step, [&](char* data, std::size_t) {
             got = ::pread(file.raw, data + used, step, static_cast<off_t>(offset + used));

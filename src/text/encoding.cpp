@@ -3,6 +3,8 @@
 #include "sbx/text/strings.hpp"
 
 #include <array>
+#include <bit>
+#include <cstring>
 
 namespace sbx::text {
 namespace {
@@ -24,21 +26,66 @@ std::optional<char> hex_pair(std::string_view digits) noexcept {
     return value.transform([](unsigned char byte) { return static_cast<char>(byte); });
 }
 
+constexpr std::size_t block_bytes = 12;
+constexpr std::size_t block_digits = 16;
+
+// Reads two bytes more than it encodes.
+void encode_block(const char* from, char* to, std::string_view alphabet) noexcept {
+    using words = std::uint64_t __attribute__((vector_size(block_digits)));
+    using digits = signed char __attribute__((vector_size(block_digits)));
+    const auto six_bytes = [](const char* first) {
+        std::uint64_t word = 0;
+        std::memcpy(&word, first, sizeof word);
+        return std::byteswap(word) >> 16;
+    };
+    // Halved three times over, until each six bits have a byte of their own.
+    words bits{six_bytes(from), six_bytes(from + 6)};
+    bits = (bits >> 24) | ((bits & 0xFFFFFF) << 32);
+    bits = ((bits >> 12) & 0x00000FFF00000FFF) | ((bits & 0x00000FFF00000FFF) << 16);
+    bits = ((bits >> 6) & 0x003F003F003F003F) | ((bits & 0x003F003F003F003F) << 8);
+    const auto values = std::bit_cast<digits>(bits);
+    // The alphabet is five runs of consecutive characters, each at its own distance from its values.
+    digits distance{};
+    constexpr signed char firsts[] = {0, 26, 52, 62, 63};
+    for (const signed char first : firsts)
+        distance = values >= first ? digits{} + static_cast<signed char>(alphabet[first] - first) : distance;
+    const digits spelled = values + distance;
+    std::memcpy(to, &spelled, sizeof spelled);
+}
+
+// False, with nothing written, unless all four are digits.
+bool decode_group(const char* from, char* to) noexcept {
+    unsigned group = 0;
+    unsigned seen = 0;
+    for (int i = 0; i < 4; ++i) {
+        const unsigned value = digit_values[static_cast<unsigned char>(from[i])];
+        group = group << 6 | value;
+        seen |= value;
+    }
+    if (seen == not_a_digit) return false;
+    for (const int shift : {16, 8, 0}) *to++ = static_cast<char>(group >> shift);
+    return true;
+}
+
 }  // namespace
 
 void append_base64(std::string& out, std::string_view bytes, base64_style style) {
+    constexpr std::size_t slack =
+        256;  // For the last block, and so that a closing quote does not copy it all.
     const std::string_view alphabet = style == base64_style::url_unpadded ? url_alphabet : standard_alphabet;
     const std::size_t used = out.size();
     const std::size_t size = used + ((bytes.size() + 2) / 3 * 4);
-    const auto at = [bytes](std::size_t i) -> unsigned { return static_cast<unsigned char>(bytes[i]); };
-    out.resize_and_overwrite(size, [=](char* data, std::size_t) {
+    out.resize_and_overwrite(size + slack, [=](char* data, std::size_t) {
+        std::array<char, block_bytes + 2> padded{};
         char* to = data + used;
-        const auto put = [&](unsigned group) {
-            for (const int shift : {18, 12, 6, 0}) *to++ = alphabet[(group >> shift) & 63];
-        };
-        std::size_t i = 0;
-        for (; i + 3 <= bytes.size(); i += 3) put(at(i) << 16 | at(i + 1) << 8 | at(i + 2));
-        if (i < bytes.size()) put(at(i) << 16 | (i + 1 < bytes.size() ? at(i + 1) << 8 : 0));
+        for (std::size_t i = 0; i < bytes.size(); i += block_bytes, to += block_digits) {
+            const bool is_short = bytes.size() - i < padded.size();
+            if (is_short) {
+                padded = {};
+                bytes.copy(padded.data(), padded.size(), i);
+            }
+            encode_block(is_short ? padded.data() : &bytes[i], to, alphabet);
+        }
         return size;
     });
     const std::size_t padding = (3 - (bytes.size() % 3)) % 3;
@@ -58,7 +105,9 @@ std::optional<std::string> from_base64(std::string_view text) {
     char* to = bytes.data();
     unsigned group = 0;
     int bits = 0;
-    for (const char c : text) {
+    for (std::size_t i = 0; i < text.size(); ++i) {
+        for (; bits == 0 && text.size() - i > 4 && decode_group(&text[i], to); i += 4) to += 3;
+        const char c = text[i];
         const std::uint8_t value = digit_values[static_cast<unsigned char>(c)];
         if (value == not_a_digit) {
             if (c == '\r' || c == '\n') continue;

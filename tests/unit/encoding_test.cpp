@@ -24,6 +24,25 @@ TEST(Base64, MatchesRfc4648) {
     EXPECT_EQ(text::to_base64("\xFB\xFF", url_unpadded), "-_8");
 }
 
+TEST(Base64, SpellsEveryDigitInEveryPosition) {
+    const std::string letters = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789";
+    for (const auto& [style, last] : {std::pair{standard_padded, "+/"}, std::pair{url_unpadded, "-_"}}) {
+        const std::string twice = letters + last + letters + last;
+        for (std::size_t first = 0; first < 64; ++first) {
+            const std::string digits = twice.substr(first, 64);
+            EXPECT_EQ(text::to_base64(text::from_base64(digits).value(), style), digits);
+        }
+    }
+}
+
+TEST(Base64, FindsABreakOrAFaultAtAnyPosition) {
+    const std::string digits = "TWFueSBoYW5kcyBtYWtlIGxpZ2h0IHdvcmsu";
+    for (std::size_t at = 0; at <= digits.size(); ++at) {
+        EXPECT_EQ(text::from_base64(std::string{digits}.insert(at, "\r\n")), "Many hands make light work.");
+        EXPECT_EQ(text::from_base64(std::string{digits}.insert(at, "****")), std::nullopt) << at;
+    }
+}
+
 TEST(Base64, AllowsLineBreaksAndNothingElse) {
     EXPECT_EQ(text::from_base64("Zm9v\r\nYg==\n"), "foob");
     for (const char* bad : {"Z", "Zm9vY", "Zm 9v", "Zg==Zg==", "Zm9*", "Zm9\xFF"})

@@ -84,8 +84,9 @@ unique_fd make_memory_file(std::string_view content);
 
 void write_at(fd_view file, std::string_view bytes, std::uint64_t offset, std::string_view name);
 
-// Up to `limit` bytes; fewer only at the end of the file.
-std::string read_at(fd_view file, std::uint64_t offset, std::size_t limit, std::string_view name);
+// Up to `limit` bytes; fewer only at the end of the file. Room for `expected` bytes is made at once.
+std::string read_at(fd_view file, std::uint64_t offset, std::size_t limit, std::string_view name,
+                    std::size_t expected = 0);
 std::string read_file(const std::string& path, std::size_t limit);
 
 }  // namespace sbx::sys
