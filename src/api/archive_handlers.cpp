@@ -34,18 +34,19 @@ private:
     bool flowing_ = false;
 };
 
-task<sandbox::running> run_tar(sandbox::sandbox& box, const files::path& directory,
-                               sandbox::argument_list argv, process::run_options options) {
+task<sandbox::running> run_tar(call& current, const files::path& directory, sandbox::argument_list argv,
+                               process::run_options options) {
+    sandbox::sandbox& box = *current.box;
     const auto path = box.base().env.find("PATH");
     sandbox::exec_request request{
         .program = std::move(argv), .cwd = directory.shown(), .options = std::move(options), .listed = false};
     request.env = {
         {"PATH", text::cat(keeper::system_path, path == box.base().env.end() ? "" : ":" + path->second)},
         {"LC_ALL", "C"},
-        {"TAR_OPTIONS", ""},
+        {"TAR_OPTIONS", "--warning=no-file-changed --warning=no-file-removed"},  // Only GNU tar reads it.
         {"GZIP", ""}};
     try {
-        co_return co_await box.run(std::move(request));
+        co_return co_await box.run(std::move(request), [&] { return current.request.client_has_left(); });
     } catch (const sys::failure& error) {
         if (!std::string_view{error.what()}.ends_with("'tar': " + sys::describe_errno(ENOENT))) throw;
         sys::fail_invalid(text::cat("archives need a tar program in the image: ", error.what()));
@@ -68,8 +69,8 @@ task<> pack_archive(call& current) {
     const files::path where = named_path(current);
     const bool compressed = current.query.flag("gzip").value_or(false);
     co_await current.box->work([&] { files::require_directory(where); });
-    sandbox::running tar = co_await run_tar(
-        *current.box, where, {"tar", compressed ? "-czf" : "-cf", "-", "."}, {.format = {.is_text = false}});
+    sandbox::running tar = co_await run_tar(current, where, {"tar", compressed ? "-czf" : "-cf", "-", "."},
+                                            {.format = {.is_text = false}});
     kill_unless_delivered guard{tar.output.run()};
 
     std::string out;
@@ -77,8 +78,10 @@ task<> pack_archive(call& current) {
     current.request.begin_stream(compressed ? "application/gzip" : "application/x-tar");
     co_await pump_events(current.request, tar.output, style, out);
     guard.release();
+    // GNU tar's way to say that the archive is whole, although files changed meanwhile.
+    const bool tree_was_busy = tar.output.run().record().value().exit_code == 1 && style.complaint.empty();
     // Once the head is out, a failure cuts the connection before the last chunk.
-    require_success(current, tar.output.run(), style.complaint, "pack", where);
+    if (!tree_was_busy) require_success(current, tar.output.run(), style.complaint, "pack", where);
     co_await current.request.send(out += style.held, http::peer::ending::last);
 }
 
@@ -90,13 +93,17 @@ task<> unpack_archive(call& current) {
         first += part;
     if (first.empty()) sys::fail_invalid("the archive is empty: the request has no body");
     compressed = compressed || first.starts_with("\x1f\x8b");
-    co_await current.box->work([&] { files::make_directory(where); });
+    std::optional<mode_t> earlier_mode;
+    co_await current.box->work([&] {
+        earlier_mode = files::mode_of(where);
+        files::make_directory(where);
+    });
 
     const process::run_options options{.keep_stdin = true,
                                        .merge_stderr = true,
                                        .format = {.cap = process::output_cap{.head = complaint_bytes}}};
     sandbox::running tar =
-        co_await run_tar(*current.box, where, {"tar", compressed ? "-xzpof" : "-xpof", "-"}, options);
+        co_await run_tar(current, where, {"tar", compressed ? "-xzpof" : "-xpof", "-"}, options);
     process::command& run = tar.output.run();
     kill_unless_delivered guard{run};
     files::tar_end end;
@@ -112,7 +119,7 @@ task<> unpack_archive(call& current) {
     run.standard_input().close();
     co_await run.until_finished();
     guard.release();
-    co_await current.box->work([&] { files::keep_top_private(where); });
+    co_await current.box->work([&] { files::restore_mode(where, earlier_mode); });
 
     std::string out;
     collector heard;

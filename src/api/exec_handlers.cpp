@@ -68,7 +68,8 @@ task<> execute(call& current, placement where) {
         current.host.pool->note_command();
     }
     const bool survives_client = body.request.options.keep_output;
-    sandbox::running started = co_await current.box->run(std::move(body.request));
+    sandbox::running started =
+        co_await current.box->run(std::move(body.request), [&] { return current.request.client_has_left(); });
     current.request.note_command_started();
     const process::entry& item = *started.entry;
     if (body.form == answer_form::background) {

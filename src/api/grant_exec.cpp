@@ -154,6 +154,7 @@ task<> execute(grant_call& current, delivery how) {
     }
     if (host.runs.contains(plan.trace_id))
         body.refuse("trace_id", "names a run that is still going: " + text::quoted(plan.trace_id));
+    if (host.shutting_down) sys::fail(sys::cause::exhausted, "the server is shutting down");
     if (host.runs.size() >= host.options.max_concurrent)
         sys::fail(sys::cause::exhausted, text::cat("all ", host.options.max_concurrent, " slots are busy"));
 

@@ -98,9 +98,15 @@ task<> create_sandboxes(call& current) {
     const json_fields body = co_await read_json(current.request);
     const std::size_t count = body.count("count", 1, most_in_one_create).value_or(1);
     const auto from = body.text("from");
+    const io::deadline slow_from = io::after(1s);
     const auto made = co_await pool.create(
         parse_settings(body, from ? *require(pool.find(*from), *from).chosen : pool.options().defaults),
         count);
+    // Nobody would know of them. A quick create is exempt: some clients close their side once they have sent.
+    if (io::clock::now() > slow_from && current.request.client_has_left()) {
+        co_await pool.remove(made, process::exit_reason::killed);
+        sys::fail(sys::cause::disconnected, "the client has gone");
+    }
 
     std::string out;
     text::json_object answer{out};

@@ -153,6 +153,7 @@ task<> serve(const settings& common, const grant_settings& chosen) {
     if (!unguarded.empty())
         log::warn("runs can change the modes and times of all of this user's files: ", unguarded);
     const auto announce_end = [&host] {
+        host.shutting_down = true;
         for (auto& [id, run] : host.runs) {
             run.cancelled = true;
             if (run.command) run.command->expect_end(shutdown);

@@ -126,8 +126,9 @@ private:
     }
 
     void enter(const std::string& name) {
+        // A directory that may not be searched or read is listed without its contents, as a dead mount is.
+        if (!sys::status_at(cursor_.here(), name + "/.")) return;
         if (cursor_.descend(name)) return begin_level();
-        // A directory that may not be read is listed without its contents.
         if (errno != ENOENT && errno != ENOTDIR && errno != EACCES) sys::fail_with(errno, "list", name_);
     }
 
@@ -142,8 +143,7 @@ private:
             unknown.st_mode = S_IFDIR;
             return visit(name_, unknown);
         }
-        if (error != EACCES || levels_.size() == 1) sys::fail_with(error, "stat", name_);
-        return true;
+        sys::fail_with(error, "stat", name_);
     }
 
     const path& where_;

@@ -137,9 +137,22 @@ std::string require_directory(const path& where) {
     return checked_directory(locate(where, last_link::follow), where);
 }
 
-void keep_top_private(const path& where) {
-    if (where.under().owner && where.names().empty())
-        sys::check(::chmod(where.top().real.c_str(), S_IRWXU), "set the mode of", where.shown());
+std::optional<mode_t> mode_of(const path& where) {
+    const sys::acting_as owner{where.under().owner};
+    const location found = locate(where, last_link::follow, parents::make);
+    return sys::status_at(found.directory, found.name)
+        .transform([](const sys::file_status& status) -> mode_t { return status.st_mode & 07777; });
+}
+
+void restore_mode(const path& where, std::optional<mode_t> earlier) {
+    const auto set = [&](const std::string& file, mode_t mode) {
+        sys::check(::chmod(file.c_str(), mode), "set the mode of", where.shown());
+    };
+    if (where.under().owner && where.names().empty()) return set(where.top().real, S_IRWXU);
+    if (!earlier || mode_of(where) == earlier) return;
+    const sys::acting_as owner{where.under().owner};
+    const sys::unique_fd directory = open(where, O_PATH | O_DIRECTORY);
+    set(sys::proc_path(directory), *earlier);
 }
 
 void move(const path& from, const path& to) {

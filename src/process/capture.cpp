@@ -99,6 +99,11 @@ void capture::finish() {
     });
 }
 
+unsigned capture::appoint_lead(std::uint64_t cursor) {
+    move_lead(cursor);
+    return ++lead_;
+}
+
 void capture::move_lead(std::optional<std::uint64_t> cursor) {
     log_.set_lead(cursor);
     for (stream& from : streams_) {

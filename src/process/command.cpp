@@ -135,8 +135,11 @@ void command::finish() {
     std::exchange(on_end_, nullptr)(*this);
 }
 
-task<> command::until_started() {
-    while (!started_ && !start_failure_) co_await progressed_.wait();
+task<> command::until_started(std::function<bool()> is_abandoned) {
+    while (!started_ && !start_failure_) {
+        if (!co_await progressed_.wait(io::after(1s)) && is_abandoned && is_abandoned())
+            stop(exit_reason::killed);
+    }
     if (!started_) std::rethrow_exception(start_failure_);
 }
 

@@ -3,36 +3,56 @@
 #include "sbx/sys/failure.hpp"
 
 namespace sbx::process {
+namespace {
 
-output_reader::output_reader(std::shared_ptr<command> run, std::uint64_t cursor, bool leads)
-    : run_{std::move(run)}, cursor_{cursor}, leads_{leads} {
-    if (leads_) run_->output()->move_lead(cursor_);
-}
+constexpr auto patience_with_lead = 5s;
+
+}  // namespace
 
 output_reader output_reader::lead(std::shared_ptr<command> run) {
-    return {std::move(run), 0, true};
+    output_reader made{std::move(run), 0};
+    made.number_ = made.run_->output()->appoint_lead(0);
+    return made;
 }
 
 output_reader output_reader::follower(std::shared_ptr<command> run, std::uint64_t cursor) {
-    return {std::move(run), cursor, false};
+    return {std::move(run), cursor};
+}
+
+output_reader output_reader::successor(std::shared_ptr<command> run) {
+    output_reader made{std::move(run), 0};
+    made.may_take_over_ = true;
+    return made;
 }
 
 output_reader::~output_reader() {
-    if (run_ && leads_) run_->output()->move_lead(std::nullopt);
+    if (run_ && leads()) run_->output()->move_lead(std::nullopt);
 }
 
 std::optional<piece> output_reader::next() {
     if (run_->output()->has_lost_output())
         sys::fail(sys::cause::exhausted, "the server ran out of memory for the output");
-    if (leads_) run_->output()->move_lead(cursor_);  // Releases the previous piece.
+    if (leads()) run_->output()->move_lead(cursor_);  // Releases the previous piece.
     const std::optional<piece> found = run_->output()->log().read(cursor_);
     if (found) cursor_ = found->end;
     return found;
 }
 
 task<bool> output_reader::wait(io::deadline until) {
-    if (leads_) run_->output()->move_lead(cursor_);
-    return run_->output()->grew.wait(until);
+    if (leads()) run_->output()->move_lead(cursor_);
+    return may_take_over_ ? wait_or_take_over(until) : run_->output()->grew.wait(until);
+}
+
+task<bool> output_reader::wait_or_take_over(io::deadline until) {
+    capture& output = *run_->output();
+    const io::deadline stalled_at = io::after(patience_with_lead);
+    if (co_await output.grew.wait(std::min(until, stalled_at))) co_return true;
+    if (until <= stalled_at) co_return false;
+    if (output.waits_for_lead()) {
+        number_ = output.appoint_lead(cursor_);
+        may_take_over_ = false;  // Or two slow clients would take it from each other.
+    }
+    co_return true;
 }
 
 }  // namespace sbx::process

@@ -84,13 +84,18 @@ task<> pool::remove(std::shared_ptr<member> who, process::exit_reason why) {
     log::info("sandbox ", who->id, " deleted");
 }
 
-task<std::size_t> pool::remove_all(process::exit_reason why) {
-    batch doomed;
-    for (auto& [id, who] : std::exchange(members_, {})) doomed.push_back(std::move(who));
+task<std::size_t> pool::remove(batch doomed, process::exit_reason why) {
+    std::erase_if(doomed, [this](const auto& who) { return members_.erase(who->id) == 0; });
     const std::size_t count = doomed.size();
     co_await tear_down_all(std::move(doomed), why);
     if (count > 0) log::info(count, " sandboxes deleted");
     co_return count;
+}
+
+task<std::size_t> pool::remove_all(process::exit_reason why) {
+    batch everyone;
+    for (const auto& [id, who] : members_) everyone.push_back(who);
+    return remove(std::move(everyone), why);
 }
 
 task<> pool::close() {

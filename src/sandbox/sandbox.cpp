@@ -35,7 +35,7 @@ std::optional<running> sandbox::attach(const process::label& name) {
         sys::fail(sys::cause::conflict,
                   text::cat("id ", text::quoted(name.id), " was already used with another body"));
     }
-    return running{earlier, process::output_reader::follower(earlier->run, 0)};
+    return running{earlier, process::output_reader::successor(earlier->run)};
 }
 
 running sandbox::start(exec_request request, const std::optional<sys::account>& user) {
@@ -60,14 +60,15 @@ running sandbox::start(exec_request request, const std::optional<sys::account>& 
         const auto& record = ended.record();
         if (entry) record ? self->commands_.note_finished(*entry) : self->commands_.forget(*entry);
         if (state && record && record->reason == process::exit_reason::exited)
-            self->sessions_.update(session, *state);
+            self->sessions_.update(session, *state, entry->sequence);
         if (ended.failed_on_directory() && !chose_cwd) self->sessions_.forget_directory(session);
     };
     run->start(std::move(order), on_end);
     return started;
 }
 
-task<running> sandbox::run(exec_request request) {
+task<running> sandbox::run(exec_request request, std::function<bool()> client_has_left) {
+    if (!request.name.id.empty()) client_has_left = nullptr;  // It survives its client.
     std::optional<sys::account> user;
     if (request.user) {
         co_await work([&] { user = sys::find_account(*request.user); });
@@ -75,7 +76,7 @@ task<running> sandbox::run(exec_request request) {
     }
     running started = start(std::move(request), user);
     try {
-        co_await started.output.run().until_started();
+        co_await started.output.run().until_started(std::move(client_has_left));
     } catch (const sys::failure&) {
         require_open();
         throw;
@@ -102,6 +103,7 @@ task<> sandbox::work_in_steps(std::function<bool()> step, io::lane first) {
 }
 
 task<bool> sandbox::until_idle(io::clock::duration timeout) {
+    last_request_ = io::clock::now();  // The time that it took to make was not idle.
     io::deadline last_orphan{};
     while (!closed_) {
         const io::deadline now = io::clock::now();

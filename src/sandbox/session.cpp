@@ -27,11 +27,14 @@ const session_state* sessions::find(std::string_view name) const {
     return found == recent_.end() ? nullptr : &found->second;
 }
 
-void sessions::update(const std::string& name, sys::fd_view written) {
+void sessions::update(const std::string& name, sys::fd_view written, std::uint64_t sequence) {
+    if (const session_state* known = find(name); known != nullptr && known->left_by > sequence) return;
     const std::string dump = sys::read_at(written, 0, most_state_bytes, "a session");
     const std::size_t divide = dump.rfind('\0');
     if (divide == dump.npos || dump.size() == most_state_bytes || !dump.ends_with('\n')) return;
-    session_state state{.directory = dump.substr(divide + 1, dump.size() - divide - 2), .bytes = dump.size()};
+    session_state state{.directory = dump.substr(divide + 1, dump.size() - divide - 2),
+                        .bytes = dump.size(),
+                        .left_by = sequence};
     for (std::string_view rest = std::string_view{dump}.substr(0, divide); !rest.empty();) {
         std::string_view value = text::take_until(rest, '\0');
         const std::string_view variable = text::take_until(value, '=');

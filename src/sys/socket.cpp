@@ -6,6 +6,7 @@
 #include <arpa/inet.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <sys/un.h>
 
 #include <linux/inet_diag.h>
@@ -127,7 +128,7 @@ unique_fd listen_on(const std::optional<std::string>& host, std::uint16_t port) 
     unique_fd listener = own(try_stream_socket(address->family()), "listen on", shown);
     set_option(listener, SOL_SOCKET, SO_REUSEADDR, 1);
     if (address->family() == AF_INET6) set_option(listener, IPPROTO_IPV6, IPV6_V6ONLY, 0);
-    // Connections inherit these, so a client that vanishes is noticed within two minutes.
+    // Connections inherit these, so a client that vanishes from a quiet one is noticed within two minutes.
     set_option(listener, SOL_SOCKET, SO_KEEPALIVE, 1);
     set_option(listener, IPPROTO_TCP, TCP_KEEPIDLE, 60);
     set_option(listener, IPPROTO_TCP, TCP_KEEPINTVL, 10);
@@ -135,6 +136,11 @@ unique_fd listen_on(const std::optional<std::string>& host, std::uint16_t port) 
     check(::bind(listener.raw(), address->data(), address->size()), "listen on", shown);
     check(::listen(listener.raw(), 1 << 16), "listen on", shown);
     return listener;
+}
+
+bool has_hung_up(fd_view socket) noexcept {
+    pollfd watched{socket.raw, POLLRDHUP, 0};
+    return ::poll(&watched, 1, 0) > 0;
 }
 
 std::optional<uid_t> peer_uid(fd_view unix_socket) noexcept {

@@ -44,6 +44,7 @@ struct grant_host {
     sandbox::workspace* workspace = nullptr;
     auth::grant_pins pins;
     std::map<std::string, grant_run, std::less<>> runs;  // By trace id. Each holds a slot.
+    bool shutting_down = false;
     text::tally buffered_runs{"completed", "timeout", "cancelled", "failed"};
     text::tally streamed_runs = buffered_runs;
     text::tally secrets_used{"primary", "previous"};

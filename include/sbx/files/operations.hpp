@@ -36,8 +36,11 @@ sys::unique_fd open(const path& where, int flags);
 std::string make_directory(const path& where);
 std::string require_directory(const path& where);
 
-// Puts back the mode of a home, which unpacking an archive into it may have opened to others.
-void keep_top_private(const path& where);
+// Nothing if there is no such file yet; its parents are made.
+std::optional<mode_t> mode_of(const path& where);
+
+// Unpacking an archive gives the directory the mode of its `./`, which could open a home, or close /tmp.
+void restore_mode(const path& where, std::optional<mode_t> earlier);
 
 void move(const path& from, const path& to);
 

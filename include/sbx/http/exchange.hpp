@@ -71,6 +71,9 @@ public:
     };
     void require_client() const;
 
+    // Asks the kernel, so it needs no watch, and leaves the body alone.
+    bool client_has_left() const noexcept { return connection_.client.has_hung_up(); }
+
     // Ends whatever is being read, transferred or relayed, with this error.
     void interrupt(const sys::failure& why);
 

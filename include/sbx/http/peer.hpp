@@ -3,6 +3,7 @@
 #include "sbx/http/parser.hpp"
 #include "sbx/io/watched_fd.hpp"
 #include "sbx/sys/failure.hpp"
+#include "sbx/sys/socket.hpp"
 
 #include <array>
 #include <memory>
@@ -68,6 +69,7 @@ public:
     // The same for a connection whose data is being held back: only a reset can overtake that.
     void when_reset(std::function<void()> callback);
     bool is_gone() const noexcept { return gone_; }
+    bool has_hung_up() const noexcept { return sys::has_hung_up(socket_); }
 
     // Whether an idle connection is still open, with nothing unasked-for on it.
     bool is_reusable();

@@ -33,6 +33,10 @@ public:
     // The server ran out of memory, and the log has a hole that no gap accounts for.
     bool has_lost_output() const noexcept { return lost_output_; }
 
+    // Gives the number of the new lead reader. The last one, if any, becomes a follower.
+    unsigned appoint_lead(std::uint64_t cursor);
+    bool is_lead(unsigned reader) const noexcept { return reader == lead_; }
+    bool waits_for_lead() const noexcept { return streams_[0].paused || streams_[1].paused; }
     void move_lead(std::optional<std::uint64_t> cursor);
     const output_log& log() const noexcept { return log_; }
     const output_filter& filter(source from) const noexcept {
@@ -57,6 +61,7 @@ private:
     output_log log_;
     std::array<stream, 2> streams_;
     std::function<void()> on_end_;
+    unsigned lead_ = 1;  // Followers have 0.
     bool finished_ = false;
     bool lost_output_ = false;
 };

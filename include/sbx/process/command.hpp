@@ -56,8 +56,9 @@ public:
     // Sets it going. `on_end` is called once, when it has finished or has failed to start.
     void start(launch_order order, std::function<void(const command&)> on_end);
 
-    // Throws the reason if it could not start.
-    task<> until_started();
+    // Throws the reason if it could not start. A start that hangs holds up the keeper's other commands, so
+    // `is_abandoned` is asked each second whether to end it.
+    task<> until_started(std::function<bool()> is_abandoned = {});
     task<bool> until_finished(io::deadline until = io::never);
 
     bool has_text_output() const noexcept { return options_.format.is_text; }

@@ -17,6 +17,10 @@ public:
     // A follower holds nobody up, and is told what it missed.
     static output_reader follower(std::shared_ptr<command> run, std::uint64_t cursor);
 
+    // A follower for a request that was sent again. Its first connection may have died unnoticed, so it
+    // takes the place of a lead that keeps the command waiting.
+    static output_reader successor(std::shared_ptr<command> run);
+
     output_reader(output_reader&&) noexcept = default;
     output_reader& operator=(output_reader&&) = delete;
     ~output_reader();
@@ -34,11 +38,15 @@ public:
     void wake() { run_->output()->grew.notify(); }
 
 private:
-    output_reader(std::shared_ptr<command> run, std::uint64_t cursor, bool leads);
+    output_reader(std::shared_ptr<command> run, std::uint64_t cursor)
+        : run_{std::move(run)}, cursor_{cursor} {}
+    task<bool> wait_or_take_over(io::deadline until);
+    bool leads() const noexcept { return run_->output()->is_lead(number_); }
 
     std::shared_ptr<command> run_;
     std::uint64_t cursor_;
-    bool leads_;
+    unsigned number_ = 0;
+    bool may_take_over_ = false;
 };
 
 }  // namespace sbx::process

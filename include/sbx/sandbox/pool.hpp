@@ -29,6 +29,7 @@ public:
 
     // Each returns once no process and no file of theirs is left.
     task<> remove(std::shared_ptr<member> who, process::exit_reason why);
+    task<std::size_t> remove(std::vector<std::shared_ptr<member>> doomed, process::exit_reason why);
     task<std::size_t> remove_all(process::exit_reason why);
     task<> close();
 

@@ -46,7 +46,7 @@ public:
     void require_open() const;
 
     // Returns once the command runs. A request with the id of an earlier one attaches to that instead.
-    task<running> run(exec_request request);
+    task<running> run(exec_request request, std::function<bool()> client_has_left = {});
 
     // Runs a job on a worker. Closing waits for jobs and refuses new ones, so none can outlive the files.
     task<> work(std::function<void()> job, io::lane where = io::lane::brief);
@@ -73,7 +73,7 @@ private:
     sessions sessions_;
     std::list<std::function<void()>> leases_;
     std::size_t jobs_ = 0;
-    io::deadline last_request_ = io::clock::now();
+    io::deadline last_request_;
     bool closed_ = false;
     io::event closing_;
 };

@@ -14,6 +14,7 @@ struct session_state {
     std::string directory;  // Empty: the default.
     environment env;
     std::size_t bytes = 0;
+    std::uint64_t left_by = 0;  // The command's place in the order of starting.
 };
 
 // Where the exit trap writes. It is high, because scripts use the one-digit numbers themselves.
@@ -25,8 +26,9 @@ class sessions {
 public:
     const session_state* find(std::string_view name) const;
 
-    // Takes what the trap wrote. If it did not run to its end, the session stays as it was.
-    void update(const std::string& name, sys::fd_view written);
+    // Takes what the trap wrote. If it did not run to its end, or a later command has already
+    // ended, the session stays as it was.
+    void update(const std::string& name, sys::fd_view written, std::uint64_t sequence);
     void forget_directory(std::string_view name);
 
 private:

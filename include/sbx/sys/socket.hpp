@@ -39,6 +39,9 @@ unique_fd try_stream_socket(int family) noexcept;
 // With no host: every address, IPv6 and IPv4.
 unique_fd listen_on(const std::optional<std::string>& host, std::uint16_t port);
 
+// Whether the other end has closed, even if data of its is still unread.
+bool has_hung_up(fd_view socket) noexcept;
+
 std::optional<uid_t> peer_uid(fd_view unix_socket) noexcept;
 
 // The owner of each socket that listens on a TCP port, on any address.

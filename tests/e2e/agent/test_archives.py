@@ -92,6 +92,23 @@ def test_unpacking_adds_to_a_directory_whatever_its_name(box):
     assert not box.path("ran").exists()
 
 
+def test_only_a_new_directory_takes_the_mode_of_the_archive(box):
+    box.sh("mkdir -m 1777 old")
+    for name in ("old", "new"):
+        box.files("archive", name, pack(member(".", mode=0o750, kind=tarfile.DIRTYPE), member("file"))).ok()
+    assert box.sh("stat -c %a old new") == "1777\n750\n"
+
+
+def test_a_tree_that_is_being_written_can_be_downloaded(box):
+    box.sh("mkdir app; truncate -s 64M app/log")
+    with box.raw() as raw:
+        raw.send(box.head_bytes("GET", "/files/archive?path=app"))
+        response = http.client.HTTPResponse(raw.socket)
+        response.begin()  # tar is now inside the log, and waits for this client.
+        box.sh("echo more >> app/log; touch app/new")
+        assert len(describe(response.read())["log"][2]) == 64 * MIB
+
+
 def test_empty_directories_and_archives(box):
     box.files("archive", "empty", pack()).ok()
     assert describe(download(box, "empty")) == {}

@@ -127,3 +127,12 @@ def test_each_sandbox_has_its_own_ids(server):
     assert first.sh("echo $SBX_SANDBOX_ID", id="step") == f"{first.id}\n"
     second.get("/processes/step").error(404)
     assert second.sh("echo $SBX_SANDBOX_ID", id="step") == f"{second.id}\n"
+
+
+def test_a_retry_takes_over_from_a_connection_that_has_died_unnoticed(box):
+    cmd = "echo x >> n; yes | head -c 32000000; echo end"
+    with box.start(cmd, id="step", timeout=50) as unread:
+        assert next(unread)["event"] == "start"
+        retried = box.run(cmd, id="step", timeout=50)
+    assert retried.stdout.endswith("y\nend\n") and retried.exit["stdout_bytes"] == 32_000_004
+    assert box.read("n") == b"x\n"

@@ -103,3 +103,11 @@ def test_a_tree_deeper_than_the_descriptor_limit(start_server, mode):
     box = start_server(mode, nofile=256).box()
     box.sh(f"mkdir -p top/{'d/' * 600}")
     assert all_names(box, "top", 250) == ["/".join("d" * depth) for depth in range(1, 601)]
+
+
+@pool_only
+def test_a_directory_that_cannot_be_searched_is_listed_alone_at_any_depth(box):
+    deep = "top/" + "d/" * 9 + "shut"
+    box.sh(f"mkdir -p {deep}/inner; touch top/last; chmod 600 {deep}")
+    names = [entry["name"] for entry in box.files("list", "top", recursive=1).ok()["entries"]]
+    assert names[-2:] == [deep.removeprefix("top/"), "last"]

@@ -2,7 +2,7 @@
 
 import pytest
 from support.marks import pool_only
-from support.steps import finished
+from support.steps import HOLD, finished, release
 
 SHOW = 'echo "$PWD ${KEPT-unset}"'
 
@@ -99,3 +99,11 @@ def test_each_sandbox_has_its_own_sessions(server, box, state):
     sibling = server.box()
     assert sibling.sh(SHOW, session="main") == f"{sibling.home} unset\n"
     assert box.sh(SHOW, session="main") == state
+
+
+def test_a_command_that_ends_late_does_not_undo_later_ones(box, state):
+    name = box.spawn(f"cd ..; {HOLD}", session="main")["id"]
+    box.sh("cd ../other; export KEPT=2", session="main")
+    release(box)
+    assert finished(box, name)["exit_code"] == 0
+    assert box.sh(SHOW, session="main") == f"{box.home}/other 2\n"

@@ -6,7 +6,7 @@ import pytest
 from support import wait_until
 from support.marks import dedicated_only
 from support.server import require_namespaces
-from support.steps import wait_for_sleepers
+from support.steps import metrics, wait_for_sleepers
 
 from .inject import hung_volume
 
@@ -56,7 +56,6 @@ def test_health_commands_and_timeouts_go_on_and_files_recover(server, box, work,
         assert box.run("setsid sleep 301 & wait", timeout=0.2).exit["reason"] == "timeout"
         wait_for_sleepers(server)
     assert all("volume" in connection.answer().error(400) for connection in stuck)
-    server.machine.sh(f"umount -n -i -c -l {box.home}/volume")
     work.assert_healthy()
 
 
@@ -64,6 +63,15 @@ def test_a_command_that_hangs_entering_its_directory_can_be_timed_out(box, volum
     with volume:
         assert box.run("true", cwd="volume", timeout=0.2).exit["reason"] == "timeout"
         assert box.sh("echo ok") == "ok\n"
+
+
+def test_a_start_that_hangs_ends_when_its_client_leaves(server, box, volume):
+    body = b'{"cmd": "true", "cwd": "volume"}'
+    with volume:
+        with box.raw() as connection:
+            connection.send(box.head_bytes("POST", "/exec", headers={"Content-Length": len(body)}) + body)
+            wait_until(lambda: metrics(server)["sbx_commands_running"] == 1, "the start to begin")
+        assert box.run("echo ok", timeout=10).stdout == "ok\n"
 
 
 def test_the_server_can_be_stopped(server, box, volume):
@@ -81,4 +89,6 @@ def test_a_dead_volume_is_listed_beside_its_neighbours(box, volume):
     entries = {entry["name"]: entry for entry in box.files("list", ".").ok()["entries"]}
     assert [entries["volume"][key] for key in ("type", "mode", "size", "mtime_ms")] == ["dir", "0", 0, 0]
     assert entries["zoo"]["mode"] == "750"
-    assert "volume" in box.files("list", ".", recursive=1).error(400)
+    assert {"volume", "zoo"} <= {
+        entry["name"] for entry in box.files("list", ".", recursive=1).ok()["entries"]
+    }

@@ -1,5 +1,9 @@
 """POST /v1/exec: its fields, its answer and its refusals."""
 
+import json
+import os
+import signal
+
 import pytest
 from grant_client import ROUTES
 from support import wait_until
@@ -232,3 +236,17 @@ def test_a_slot_is_free_once_its_answer_has_come(serve):
         with refused(EXEC_FAILED):
             backend.call("exec", {"argv": ["no-such-program"]})
         assert list(backend.stream(TRUE))[-1][1]["exit_code"] == 0
+
+
+def test_no_run_begins_once_the_server_is_shutting_down(serve):
+    backend, request = serve(), shell("touch ran", workdir="workspace/late")
+    body, client = json.dumps(request).encode(), backend.server.client
+    headers = {"Authorization": f"Bearer {backend.grant('exec', request)}", "Expect": "100-continue"}
+    with backend.holding(f"trap '' TERM; echo up; {SLEEPER}"), client.raw() as late:
+        late.send(client.head_bytes("POST", "/v1/exec", headers=headers | {"Content-Length": len(body)}))
+        assert late.answer().status == 100
+        os.kill(backend.server.pid, signal.SIGTERM)
+        wait_until(lambda: "shutting down" in backend.server.log, "the shutdown to begin")
+        assert late.send(body).answer().status == 503
+        assert backend.server.wait() == 0
+    assert not (backend.base / "workspace/late").exists()
