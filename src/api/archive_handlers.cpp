@@ -43,7 +43,8 @@ task<sandbox::running> run_tar(call& current, const files::path& directory, sand
     request.env = {
         {"PATH", text::cat(keeper::system_path, path == box.base().env.end() ? "" : ":" + path->second)},
         {"LC_ALL", "C"},
-        {"TAR_OPTIONS", "--warning=no-file-changed --warning=no-file-removed"},  // Only GNU tar reads it.
+        // Only GNU tar reads it. These three leave the archive whole; the last is about sockets.
+        {"TAR_OPTIONS", "--warning=no-file-changed --warning=no-file-removed --warning=no-file-ignored"},
         {"GZIP", ""}};
     try {
         co_return co_await box.run(std::move(request), [&] { return current.request.client_has_left(); });

@@ -110,36 +110,63 @@ void write_result(std::string& out, const run_plan& plan, const grant_run& run, 
         .close();
 }
 
-// Leaves the end of the answer in `out`, to be sent once the run has been cleared away.
-task<> perform(grant_call& current, run_plan& plan, grant_run& run, delivery how, std::string& out) {
-    co_await current.host.workspace->prepare(run.place, plan.setup);
-    if (plan.setup.script)
-        std::get<sandbox::argument_list>(plan.request.program).push_back(run.place.script_path);
-    collector heard;
-    server_sent_events events;
-    if (how == delivery::streamed) current.request.begin_stream("text/event-stream");
-    if (!run.cancelled) {
-        sandbox::running started = co_await run.place.box->run(std::move(plan.request));
-        current.request.note_command_started();
-        run.command = started.entry->run;
-        if (run.cancelled) run.command->stop(process::exit_reason::killed);
-        if (how == delivery::streamed) co_await current.request.send({});
-        co_await pump_events(current.request, started.output,
-                             how == delivery::buffered ? static_cast<renderer&>(heard) : events, out);
-    }
-    if (how == delivery::buffered) co_return write_result(out, plan, run, &heard);
-    out += "event: done\ndata: ";
-    write_result(out, plan, run, nullptr);
-    out += "\n\n";
-}
-
-task<> clear_away(grant_run& run) {
+// Clears the run away, counts it and frees its slot, at most once.
+task<> retire(grant_call& current, const run_plan& plan, grant_run& run, delivery how) {
+    if (std::exchange(run.retired, true)) co_return;
     try {
         co_await sandbox::workspace::dispose(run.place);
         if (run.command) co_await run.command->until_finished();
     } catch (const std::exception& error) {
         log::warn("a run was not fully cleared away: ", error.what());  // Its result still stands.
     }
+    grant_host& host = current.host;
+    host.runs.erase(plan.trace_id);
+    const std::string_view outcome = outcome_of(run);
+    (how == delivery::buffered ? host.buffered_runs : host.streamed_runs).count(outcome);
+    if (run.command && run.command->record()) host.durations.observe(run.command->record().value().duration);
+    current.audit("exec", outcome, plan.trace_id);
+}
+
+task<> retire_at_exit(grant_call& current, const run_plan& plan, grant_run& run) {
+    co_await run.command->until_finished();
+    co_await retire(current, plan, run, delivery::streamed);
+}
+
+task<> stream_output(http::exchange& request, process::output_reader& reader, std::string& out) try {
+    server_sent_events events;
+    co_await request.send({});
+    co_await pump_events(request, reader, events, out);
+} catch (...) {
+    reader.run().stop(process::exit_reason::killed);
+    throw;
+}
+
+// Leaves the end of the answer in `out`, to be sent once the run has been cleared away.
+task<> perform(grant_call& current, run_plan& plan, grant_run& run, delivery how, std::string& out) {
+    co_await current.host.workspace->prepare(run.place, plan.setup);
+    if (plan.setup.script)
+        std::get<sandbox::argument_list>(plan.request.program).push_back(run.place.script_path);
+    collector heard;
+    if (how == delivery::streamed) current.request.begin_stream("text/event-stream");
+    if (!run.cancelled) {
+        sandbox::running started = co_await run.place.box->run(std::move(plan.request));
+        current.request.note_command_started();
+        run.command = started.entry->run;
+        if (run.cancelled) run.command->stop(process::exit_reason::killed);
+        if (how == delivery::buffered) {
+            co_await pump_events(current.request, started.output, heard, out);
+        } else {
+            // Side by side, so that a client that has stopped reading keeps no slot.
+            std::vector<task<>> both;
+            both.push_back(stream_output(current.request, started.output, out));
+            both.push_back(retire_at_exit(current, plan, run));
+            co_await io::run_all(std::move(both));
+        }
+    }
+    if (how == delivery::buffered) co_return write_result(out, plan, run, &heard);
+    out += "event: done\ndata: ";
+    write_result(out, plan, run, nullptr);
+    out += "\n\n";
 }
 
 task<> execute(grant_call& current, delivery how) {
@@ -158,7 +185,8 @@ task<> execute(grant_call& current, delivery how) {
     if (host.runs.size() >= host.options.max_concurrent)
         sys::fail(sys::cause::exhausted, text::cat("all ", host.options.max_concurrent, " slots are busy"));
 
-    grant_run& run = host.runs[plan.trace_id];
+    grant_run run;
+    host.runs[plan.trace_id] = &run;
     std::string out;
     std::exception_ptr escaped;
     try {
@@ -166,12 +194,7 @@ task<> execute(grant_call& current, delivery how) {
     } catch (...) {
         escaped = std::current_exception();
     }
-    co_await clear_away(run);
-    const std::string_view outcome = outcome_of(run);
-    (how == delivery::buffered ? host.buffered_runs : host.streamed_runs).count(outcome);
-    if (run.command && run.command->record()) host.durations.observe(run.command->record().value().duration);
-    host.runs.erase(plan.trace_id);
-    current.audit("exec", outcome, plan.trace_id);
+    co_await retire(current, plan, run, how);
     if (escaped) std::rethrow_exception(escaped);
     co_await (how == delivery::buffered ? current.request.respond(out)
                                         : current.request.send(out, http::peer::ending::last));
@@ -192,11 +215,11 @@ task<> cancel_granted(grant_call& current) {
     body.allow_only({"trace_id"});
     const std::string trace_id = body.required_text("trace_id");
     const auto found = current.host.runs.find(trace_id);
-    if (found == current.host.runs.end() || (found->second.command && found->second.command->record())) {
+    if (found == current.host.runs.end() || (found->second->command && found->second->command->record())) {
         sys::fail(sys::cause::not_found, "no run is going with the trace_id " + text::quoted(trace_id));
     }
-    found->second.cancelled = true;
-    if (found->second.command) found->second.command->stop(process::exit_reason::killed);
+    found->second->cancelled = true;
+    if (found->second->command) found->second->command->stop(process::exit_reason::killed);
     current.audit("cancel", {}, trace_id);
     std::string out;
     text::json_object{out}.add("cancelled", true).add("trace_id", trace_id).close();

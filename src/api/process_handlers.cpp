@@ -86,6 +86,7 @@ task<> delete_process(call& current) {
         co_await item->run->kill(process::exit_reason::killed);
         current.box->commands().forget(*item);
     }
+    current.box->commands().forget_aged_out(process_id(current));
     std::string out;
     text::json_object{out}.add("id", current.captured[0]).add("killed", was_running).close();
     co_await current.request.respond(out);

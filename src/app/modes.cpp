@@ -29,11 +29,9 @@ task<> until_idle(std::shared_ptr<sandbox::sandbox> box, io::clock::duration tim
     co_await box->until_idle(timeout);
 }
 
-// Each request clears its own run away, which can take long for a large tree. One whose client has stalled
-// never gets that far, and its directory is left to the next start.
+// Each request clears its own run away, which can take long for a large tree.
 task<> until_cleared(const api::grant_host& host) {
-    const io::deadline give_up = io::after(5s);
-    while (!host.runs.empty() && io::clock::now() < give_up) co_await io::sleep_for(2ms);
+    while (!host.runs.empty()) co_await io::sleep_for(2ms);
 }
 
 // Landlock hides the usual places for secrets. Anywhere else, only the file's mode protects it.
@@ -155,8 +153,8 @@ task<> serve(const settings& common, const grant_settings& chosen) {
     const auto announce_end = [&host] {
         host.shutting_down = true;
         for (auto& [id, run] : host.runs) {
-            run.cancelled = true;
-            if (run.command) run.command->expect_end(shutdown);
+            run->cancelled = true;
+            if (run->command) run->command->expect_end(shutdown);
         }
     };
     const bool in_containers =

@@ -126,10 +126,11 @@ private:
     }
 
     void enter(const std::string& name) {
-        // A directory that may not be searched or read is listed without its contents, as a dead mount is.
-        if (!sys::status_at(cursor_.here(), name + "/.")) return;
-        if (cursor_.descend(name)) return begin_level();
-        if (errno != ENOENT && errno != ENOTDIR && errno != EACCES) sys::fail_with(errno, "list", name_);
+        // There would be no way back out of one that may be read but not searched.
+        if (sys::status_at(cursor_.here(), name + "/.") && cursor_.descend(name)) return begin_level();
+        // One that is closed to us is listed without its contents, and so is a dead mount.
+        constexpr int nothing_to_see[] = {ENOENT, ENOTDIR, ELOOP, EACCES, ENOTCONN, ECONNABORTED};
+        if (!std::ranges::contains(nothing_to_see, errno)) sys::fail_with(errno, "list", name_);
     }
 
     bool offer(const std::string& name, const entry_visitor& visit) {

@@ -54,11 +54,15 @@ void table::note_finished(const entry& finished) {
 void table::age_out(const entry& oldest) {
     if (!oldest.name.fingerprint.empty())
         aged_out_order_.emplace_back(*aged_out_.insert(oldest.name.id).first);
-    if (aged_out_order_.size() > remembered_ids) {
-        aged_out_.erase(aged_out_.find(aged_out_order_.front()));
-        aged_out_order_.pop_front();
-    }
+    if (aged_out_order_.size() > remembered_ids) forget_aged_out(aged_out_order_.front());
     forget(oldest);
+}
+
+void table::forget_aged_out(std::string_view id) {
+    const auto found = aged_out_.find(id);
+    if (found == aged_out_.end()) return;
+    aged_out_order_.erase(std::ranges::find(aged_out_order_, id));
+    aged_out_.erase(found);
 }
 
 void table::forget(const entry& unwanted) {

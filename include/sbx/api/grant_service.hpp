@@ -36,6 +36,7 @@ struct grant_run {
     sandbox::one_shot place;
     std::shared_ptr<process::command> command;
     bool cancelled = false;
+    bool retired = false;
 };
 
 struct grant_host {
@@ -43,7 +44,7 @@ struct grant_host {
     bool on_loopback = false;
     sandbox::workspace* workspace = nullptr;
     auth::grant_pins pins;
-    std::map<std::string, grant_run, std::less<>> runs;  // By trace id. Each holds a slot.
+    std::map<std::string, grant_run*, std::less<>> runs;  // By trace id. Each holds a slot.
     bool shutting_down = false;
     text::tally buffered_runs{"completed", "timeout", "cancelled", "failed"};
     text::tally streamed_runs = buffered_runs;

@@ -43,6 +43,7 @@ public:
 
     void note_finished(const entry& finished);
     void forget(const entry& unwanted);
+    void forget_aged_out(std::string_view id);
 
 private:
     // Plain foreground commands have a history of their own, so they never push out the others.

@@ -101,6 +101,7 @@ def test_only_a_new_directory_takes_the_mode_of_the_archive(box):
 
 def test_a_tree_that_is_being_written_can_be_downloaded(box):
     box.sh("mkdir app; truncate -s 64M app/log")
+    box.sh(["perl", "-MIO::Socket::UNIX", "-e", "IO::Socket::UNIX->new(Local => 'app/socket') or die"])
     with box.raw() as raw:
         raw.send(box.head_bytes("GET", "/files/archive?path=app"))
         response = http.client.HTTPResponse(raw.socket)

@@ -83,6 +83,8 @@ def test_an_id_that_has_aged_out_never_runs_again(box):
     box.get("/processes/old").error(404)
     assert "old" in box.exec(COUNTED, id="old").error(409)
     assert box.read("n") == b"x\n"
+    box.delete("/processes/old").ok()
+    assert box.sh("echo freed", id="old") == "freed\n"
 
 
 def test_plain_commands_do_not_push_out_an_id(box):

@@ -160,3 +160,14 @@ def test_grant_clients_that_vanish_give_back_their_slots(start_server, action, s
     wait_for_descriptors(server, descriptors)
     wait_until(lambda: commands(server) == [], "the runs to end")
     wait_until(lambda: backend.temporary_directories() == [], "their directories to go")
+
+
+def test_a_grant_client_that_stops_reading_keeps_no_slot_and_can_read_on(start_server):
+    env = {"SANDBOX_MAX_CONCURRENT": 1, "SANDBOX_MAX_OUTPUT_BYTES": 1 << 30}
+    backend = Backend(start_server("grant", env=env))
+    with backend.holding("exec yes", timeout_ms=1500) as events:
+        wait_until(lambda: backend.metrics()["sandbox_concurrent"] == 0, "the slot to be free")
+        assert backend.temporary_directories() == [] and backend.sh("echo ok") == "ok\n"
+        *output, (last, result) = events
+    assert (last, result["timeout"]) == ("done", True)
+    assert set(b"".join(data for _, data in output)) == set(b"y\n")
