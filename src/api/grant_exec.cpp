@@ -185,16 +185,15 @@ task<> execute(grant_call& current, delivery how) {
     if (host.runs.size() >= host.options.max_concurrent)
         sys::fail(sys::cause::exhausted, text::cat("all ", host.options.max_concurrent, " slots are busy"));
 
-    grant_run run;
-    host.runs[plan.trace_id] = &run;
+    const auto run = host.runs[plan.trace_id] = std::make_shared<grant_run>();
     std::string out;
     std::exception_ptr escaped;
     try {
-        co_await perform(current, plan, run, how, out);
+        co_await perform(current, plan, *run, how, out);
     } catch (...) {
         escaped = std::current_exception();
     }
-    co_await retire(current, plan, run, how);
+    co_await retire(current, plan, *run, how);
     if (escaped) std::rethrow_exception(escaped);
     co_await (how == delivery::buffered ? current.request.respond(out)
                                         : current.request.send(out, http::peer::ending::last));

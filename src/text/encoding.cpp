@@ -70,8 +70,8 @@ bool decode_group(const char* from, char* to) noexcept {
 }  // namespace
 
 void append_base64(std::string& out, std::string_view bytes, base64_style style) {
-    constexpr std::size_t slack =
-        256;  // For the last block, and so that a closing quote does not copy it all.
+    // For the last block, and so that a closing quote does not copy it all.
+    constexpr std::size_t slack = 256;
     const std::string_view alphabet = style == base64_style::url_unpadded ? url_alphabet : standard_alphabet;
     const std::size_t used = out.size();
     const std::size_t size = used + ((bytes.size() + 2) / 3 * 4);

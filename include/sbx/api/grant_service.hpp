@@ -44,7 +44,8 @@ struct grant_host {
     bool on_loopback = false;
     sandbox::workspace* workspace = nullptr;
     auth::grant_pins pins;
-    std::map<std::string, grant_run*, std::less<>> runs;  // By trace id. Each holds a slot.
+    // By trace id. Each holds a slot, which it can give up while its answer is still being sent.
+    std::map<std::string, std::shared_ptr<grant_run>, std::less<>> runs;
     bool shutting_down = false;
     text::tally buffered_runs{"completed", "timeout", "cancelled", "failed"};
     text::tally streamed_runs = buffered_runs;
