@@ -8,6 +8,11 @@ micromamba_url=https://github.com/mamba-org/micromamba-releases/releases/downloa
 micromamba_sha256=366cd9cd8be14df1ab8ed50352a82111082a36686b2d389fdb79a92c3fafb3e3
 jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
 
+# One worker more than there are cores, because many tests wait for a timer.
+pytest_in_parallel() {
+    pytest --quiet --numprocesses "$((jobs + 1))" --dist worksteal "$@"
+}
+
 die() {
     echo "error: $*" >&2
     exit 1
