@@ -6,8 +6,10 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from shlex import quote
 
 from support import wait_until
+from support.machine import REPO
 
 from .actions import WEIGHTS
 from .tenant import Tenant
@@ -24,9 +26,9 @@ WARM_UP_SECONDS, MEMORY_SLACK_KB = 30, 4096
 
 def reading(server):
     machine, others = server.machine, server.processes()
-    blocks = machine.sh(
-        f"find {machine.scratch} /dev/shm /run -mindepth 1 -type d -o -printf '%k\\n'"
-    ).split()
+    # A checkout under /tmp or /var/tmp is mounted in the scratch folder.
+    wanted = f"-mindepth 1 -samefile {quote(str(REPO))} -prune -o -type d -o -printf '%k\\n'"
+    blocks = machine.sh(f"find {machine.scratch} /dev/shm /run {wanted}").split()
     return {
         "descriptors": server.descriptors(),
         "threads": server.threads(),
