@@ -66,6 +66,11 @@ runtime::runtime(const settings& chosen, confine::host_policy host)
     watch_signals();
 }
 
+api::token_host runtime::token_host(const token_settings& access) const {
+    return {
+        .token = access.token, .on_loopback = on_loopback_, .parent = &parent_, .traffic = &server_.counts()};
+}
+
 void runtime::watch_signals() {
     signals_.when_readable([this] {
         const int number = keeper::take_signal(signals_);

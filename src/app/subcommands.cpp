@@ -2,8 +2,8 @@
 
 #include "sbx/app/modes.hpp"
 #include "sbx/auth/crypto.hpp"
-#include "sbx/confine/grants.hpp"
 #include "sbx/confine/metadata_guard.hpp"
+#include "sbx/confine/path_rules.hpp"
 #include "sbx/sandbox/trial.hpp"
 #include "sbx/sys/random.hpp"
 #include "sbx/sys/socket.hpp"

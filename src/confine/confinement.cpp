@@ -44,9 +44,10 @@ confinement enter(const host_policy& host, const policy& wanted, groundwork laid
     }
     if (rules) add_own_rules(*rules, host, wanted);
     if (wanted.network == network_access::none && !wanted.has_own_loopback()) {
-        const bool landlock_helps = host.landlock_abi >= landlock::abi_with_tcp;
-        seccomp::cut_network(landlock_helps ? seccomp::tcp_sockets::left_to_landlock
-                                            : seccomp::tcp_sockets::refused);
+        // `listen` binds a socket that has no port yet, and Landlock does not see that.
+        const bool needs_tcp = wanted.may_listen && host.landlock_abi >= landlock::abi_with_tcp;
+        seccomp::cut_network(needs_tcp ? seccomp::tcp_sockets::left_to_landlock
+                                       : seccomp::tcp_sockets::refused);
     }
 
     const bool scopes_signals =

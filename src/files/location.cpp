@@ -4,6 +4,8 @@
 #include "sbx/sys/failure.hpp"
 #include "sbx/text/strings.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 namespace sbx::files {
@@ -105,6 +107,7 @@ private:
                 sys::fail_with(errno, "make the directories of", where_.shown());
             }
             next = open_or_fail(here_, name);
+            give_to_new_owner(where_, next);
         }
         if (!next) sys::fail_with(error, "open", where_.shown());
         here_ = std::move(next);
@@ -143,6 +146,12 @@ private:
 };
 
 }  // namespace
+
+void give_to_new_owner(const path& where, sys::fd_view made) {
+    if (const auto& owner = where.under().new_owner)
+        sys::check(::fchownat(made.raw, "", owner->first, owner->second, AT_EMPTY_PATH), "set the owner of",
+                   where.shown());
+}
 
 location locate(const path& where, last_link last, parents missing) {
     return walker{where, missing}.walk(last);

@@ -126,8 +126,12 @@ content read(const path& where, std::uint64_t offset, std::optional<std::uint64_
 std::string make_directory(const path& where) {
     const sys::acting_as owner{where.under().owner};
     const location found = locate(where, last_link::follow, parents::make);
-    if (::mkdirat(found.directory.raw(), found.name.c_str(), where.under().new_directory_mode()) == 0)
+    if (::mkdirat(found.directory.raw(), found.name.c_str(), where.under().new_directory_mode()) == 0) {
+        if (where.under().new_owner)
+            give_to_new_owner(where,
+                              sys::open(found.directory, found.name, O_PATH | O_DIRECTORY | O_NOFOLLOW));
         return found.real_path;
+    }
     if (errno != EEXIST) sys::fail_with(errno, "make the directory", where.shown());
     return checked_directory(found, where);
 }

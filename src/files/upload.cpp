@@ -131,6 +131,8 @@ bool upload::try_rename(freed_later& later) {
         if (!options_.mode)
             sys::check(::fchmod(sink_.raw(), existing_->st_mode & permission_bits), "set the mode of",
                        where_.shown());
+    } else {
+        give_to_new_owner(where_, sink_);
     }
     set_mode(sink_);
     const int directory = target_.directory.raw();

@@ -46,10 +46,6 @@ void keeper_factory::prepare_confinement() {
     if (system_ && !system_->is_stale()) return;
     rest();
     system_.reset();
-    if (confine::commands_keep_root(host_)) {
-        host_.hidden.resize(always_hidden_);
-        std::ranges::move(confine::roots_private_places(), std::back_inserter(host_.hidden));
-    }
     system_.emplace(confine::system_grants(host_));
 }
 

@@ -22,7 +22,13 @@ public:
         : server_{server}, child_signals_{child_signals}, confined_{confined} {}
 
     void serve() {
-        tell(ready{});
+        if (::getpid() == 1) {
+            const sys::unique_fd root = sys::open(sys::working_directory, "/", O_PATH);
+            const sys::fd_view carried = root;
+            tell(ready{}, {&carried, 1});
+        } else {
+            tell(ready{});
+        }
         for (packet received;; received = {}) {
             const auto& guard = confined_.guard;
             const wake_up woken =

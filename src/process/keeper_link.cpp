@@ -47,6 +47,8 @@ void keeper_link::update(keeper::mark id, const std::function<void(child&)>& cha
 
 void keeper_link::handle(const keeper::ready& /*news*/, keeper::packet& received) {
     pid_ = received.sender;
+    if (!received.fds.empty())
+        view_root_ = std::make_shared<const sys::unique_fd>(std::move(received.fds[0]));
     parent_.keeper_pids.insert(pid_);
 }
 

@@ -56,6 +56,12 @@ task<> keeper_slot::verify() {
     sys::fail(sys::cause::exhausted, "cannot start a keeper");
 }
 
+task<std::shared_ptr<const sys::unique_fd>> keeper_slot::view_root() {
+    co_await verify();
+    if (!link_->view_root()) sys::fail_with(EMFILE, "open the private view");
+    co_return link_->view_root();
+}
+
 task<> keeper_slot::spawn(std::shared_ptr<child> wanted, std::shared_ptr<outgoing> request) {
     co_await ensure_keeper();
     link_->spawn(wanted, request);

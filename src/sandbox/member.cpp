@@ -67,9 +67,12 @@ std::shared_ptr<sandbox> assemble(const member& who, std::vector<files::tree> tr
                             resource_limit::fixed(RLIMIT_CORE, 0)},
                  .umask = who.chosen->uses_host_tmp() ? 0077 : 0022,
                  .uid = who.uid};
-    return std::make_shared<sandbox>(
-        std::move(keeper), files::root{files::boundary::home, std::move(trees), who.uid, max_file_bytes},
-        std::move(base));
+    return std::make_shared<sandbox>(std::move(keeper),
+                                     files::root{.kind = files::boundary::home,
+                                                 .trees = std::move(trees),
+                                                 .owner = who.uid,
+                                                 .max_file_bytes = max_file_bytes},
+                                     std::move(base));
 }
 
 }  // namespace sbx::sandbox

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "sbx/api/token_service.hpp"
 #include "sbx/app/settings.hpp"
 #include "sbx/http/server.hpp"
 #include "sbx/process/supervisor.hpp"
@@ -18,7 +19,7 @@ public:
     runtime(const settings& chosen, confine::host_policy host);
 
     process::supervisor& parent() noexcept { return parent_; }
-    const http::traffic& traffic() const noexcept { return server_.counts(); }
+    api::token_host token_host(const token_settings& access) const;
     bool is_on_loopback() const noexcept { return on_loopback_; }
 
     // The soft limit on descriptors from before the server raised its own.

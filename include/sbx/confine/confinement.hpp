@@ -1,8 +1,8 @@
 #pragma once
 
 #include "sbx/confine/fence.hpp"
-#include "sbx/confine/grants.hpp"
 #include "sbx/confine/metadata_guard.hpp"
+#include "sbx/confine/path_rules.hpp"
 #include "sbx/confine/policy.hpp"
 
 #include <optional>

@@ -25,4 +25,7 @@ enum class parents : std::uint8_t { must_exist, make };
 // The caller acts as the root's owner. In a home, a link that would have to be followed is an error.
 location locate(const path& where, last_link last, parents missing = parents::must_exist);
 
+// For a file or directory that has just been made.
+void give_to_new_owner(const path& where, sys::fd_view made);
+
 }  // namespace sbx::files

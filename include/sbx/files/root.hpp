@@ -28,6 +28,10 @@ struct root {
     std::vector<tree> trees;     // Relative paths start at the first.
     std::optional<uid_t> owner;  // Operations run with this uid's rights.
     std::uint64_t max_file_bytes = std::numeric_limits<off_t>::max();
+    std::string home;  // What `~` means where there is no boundary.
+
+    // Where there is no owner: new files and directories are given to this uid and gid.
+    std::optional<std::pair<uid_t, gid_t>> new_owner;
 
     mode_t new_file_mode() const noexcept { return owner ? 0600 : 0666; }
     mode_t new_directory_mode() const noexcept { return owner ? 0700 : 0777; }

@@ -32,7 +32,6 @@ private:
     void take_over_socket(sys::unique_fd socket) const noexcept;
 
     confine::host_policy host_;
-    std::size_t always_hidden_ = host_.hidden.size();  // The rest follow what is on the disk.
     sys::fd_view server_socket_;
     sys::fd_view child_signals_;
     std::optional<confine::tree_grants> system_;

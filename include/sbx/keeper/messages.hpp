@@ -74,6 +74,7 @@ using request = std::variant<spawn, open_socket>;
 
 // ---- From a keeper to the server.
 
+// In a private view, it carries the view's root directory.
 struct ready {};
 
 // The keeper could not be started or confined. Nothing has run.

@@ -21,6 +21,7 @@ public:
     bool is_ready() const noexcept { return pid_ != 0; }
     bool has_ended() const noexcept { return ended_; }
     pid_t pid() const noexcept { return pid_; }
+    const std::shared_ptr<const sys::unique_fd>& view_root() const noexcept { return view_root_; }
     const std::exception_ptr& refusal() const noexcept { return refusal_; }
 
     // Whether anything that it started, or is about to start, may be alive.
@@ -59,6 +60,7 @@ private:
     channel channel_;
     std::map<keeper::mark, pending_child> children_;
     std::list<socket_answer> socket_answers_;
+    std::shared_ptr<const sys::unique_fd> view_root_;
     std::exception_ptr refusal_;
     pid_t pid_ = 0;
     bool has_descendants_ = false;

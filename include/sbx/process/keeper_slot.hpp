@@ -33,6 +33,9 @@ public:
     // Throws the reason if the keeper cannot be confined.
     task<> verify();
 
+    // The root directory of its private view, as commands see it. Starts the keeper if need be.
+    task<std::shared_ptr<const sys::unique_fd>> view_root();
+
     task<> spawn(std::shared_ptr<child> wanted, std::shared_ptr<outgoing> request);
 
     // A TCP socket in the keeper's network namespace; empty if there is none to be had.

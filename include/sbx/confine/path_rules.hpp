@@ -14,12 +14,6 @@ namespace sbx::confine {
 // Places that hold credentials on many hosts. The server's own directories are added to these.
 std::vector<std::string> secret_places();
 
-// What only root may read in /etc and at the top of /run. A run as uid 0 would pass those checks.
-std::vector<std::string> roots_private_places();
-
-// The directories on a PATH, widened to the installation that each belongs to.
-std::vector<std::string> installations_on(std::string_view search_path, std::string_view home);
-
 // Landlock rules that cover whole trees except for their hidden parts. Landlock cannot subtract, so
 // a directory that contains a hidden path is granted entry by entry.
 class tree_grants {

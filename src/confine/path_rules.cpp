@@ -1,4 +1,4 @@
-#include "sbx/confine/grants.hpp"
+#include "sbx/confine/path_rules.hpp"
 
 #include "sbx/sys/directory.hpp"
 #include "sbx/sys/failure.hpp"
@@ -20,10 +20,6 @@ constexpr const char* devices[] = {"/dev/null",    "/dev/zero", "/dev/full", "/d
 // Units may hold tokens, but their names are no secret, and ordinary programs list /etc.
 constexpr std::string_view unit_directory = "/etc/systemd";
 
-bool exists(const std::string& path) {
-    return sys::status_at(sys::working_directory, path).has_value();
-}
-
 bool is_private(const sys::file_status& status) {
     return (status.st_mode & (S_ISDIR(status.st_mode) ? S_IXOTH : S_IROTH)) == 0;
 }
@@ -38,16 +34,6 @@ timespec change_time(const std::string& path) {
     return sys::status_at(sys::working_directory, path).value_or(sys::file_status{}).st_ctim;
 }
 
-// `/app/.venv/bin` needs `/app/.venv`; `~/bin` must not bring the whole home with it.
-std::string installation_of(const std::string& directory, std::string_view home) {
-    const std::string parent = sys::parent_of(directory);
-    const bool holds_programs =
-        directory.ends_with("/bin") || directory.ends_with("/sbin") || directory.ends_with("/shims");
-    const bool is_prefix =
-        exists(parent + "/lib") || exists(parent + "/libexec") || exists(parent + "/pyvenv.cfg");
-    return holds_programs && is_prefix && parent != "/" && !sys::is_within(home, parent) ? parent : directory;
-}
-
 }  // namespace
 
 std::vector<std::string> secret_places() {
@@ -57,39 +43,6 @@ std::vector<std::string> secret_places() {
         places.push_back(sys::canonical_path(path).value_or(path));
     }
     return places;
-}
-
-std::vector<std::string> roots_private_places() {
-    std::vector<std::string> places;
-    for (std::vector<std::string> waiting{"/etc", "/run"}; !waiting.empty();) {
-        const std::string directory = std::move(waiting.back());
-        waiting.pop_back();
-        for (const std::string& name : sys::names_in(directory)) {
-            std::string path = sys::join_path(directory, name);
-            const auto status = sys::status_at(sys::working_directory, path);
-            if (!status || path == unit_directory) continue;
-            if (is_private(*status) || (directory == "/run" && (status->st_mode & S_IROTH) == 0)) {
-                places.push_back(std::move(path));
-            } else if (S_ISDIR(status->st_mode) && directory != "/run") {
-                waiting.push_back(std::move(path));
-            }
-        }
-    }
-    return places;
-}
-
-std::vector<std::string> installations_on(std::string_view search_path, std::string_view home) {
-    std::vector<std::string> found;
-    for (const std::string& entry : text::split_list(search_path, ':')) {
-        const auto directory = entry.starts_with('/') ? sys::canonical_path(entry) : std::nullopt;
-        if (!directory || *directory == "/") continue;
-        found.push_back(installation_of(*directory, home));
-        // A virtualenv's interpreter is a link into another installation.
-        if (const auto python = sys::canonical_path(*directory + "/python3")) {
-            found.push_back(installation_of(sys::parent_of(*python), home));
-        }
-    }
-    return found;
 }
 
 void tree_grants::add(const std::string& path, landlock::rights allowed) {

@@ -1,0 +1,56 @@
+#include "sbx/app/modes.hpp"
+#include "sbx/app/runtime.hpp"
+#include "sbx/sys/directory.hpp"
+
+#include <unistd.h>
+
+namespace sbx::app {
+namespace {
+
+task<> until_idle(std::shared_ptr<sandbox::sandbox> box, io::clock::duration timeout) {
+    co_await box->until_idle(timeout);
+}
+
+// By name, so that it can be removed and made again. Empty if the server cannot reach it by a name.
+std::string starting_directory() {
+    return sys::link_target(sys::working_directory, "/proc/self/cwd")
+        .and_then(sys::canonical_path)
+        .value_or("");
+}
+
+// Service managers and `env -i` start a server with no HOME, which git and many others need.
+sandbox::environment with_home(sandbox::environment env) {
+    if (env["HOME"].empty()) {
+        const auto account = sys::find_account(text::cat(::geteuid()));
+        env["HOME"] = account ? account->home : "/";
+    }
+    return env;
+}
+
+}  // namespace
+
+task<> serve(const settings& common, const dedicated_settings& chosen) {
+    runtime shared{common, {.landlock_abi = common.landlock_abi}};
+    const auto keeper = std::make_shared<process::keeper_slot>(
+        shared.parent(), confine::policy{.network = chosen.network, .may_listen = true}, std::nullopt);
+
+    if (chosen.network == confine::network_access::none) co_await keeper->verify();
+
+    api::token_host host = shared.token_host(chosen.access);
+    const sandbox::profile base{.env = with_home(chosen.env),
+                                .directory = starting_directory(),
+                                .limits = {shared.inherited_descriptor_limit()}};
+    const auto box = host.dedicated = std::make_shared<sandbox::sandbox>(
+        keeper, files::root{.trees = {{base.directory, base.directory}}, .home = base.env.at("HOME")}, base);
+    api::token_service api{std::move(host)};
+    runtime::mode current{.name = "dedicated",
+                          .needs_credentials = chosen.access.token.has_value(),
+                          .details = chosen.network == confine::network_access::none ? ", network: none" : "",
+                          .announce_end = [box] { box->expect_end(process::exit_reason::shutdown); },
+                          .close = [box] { return box->close(process::exit_reason::shutdown); }};
+    if (const auto timeout = chosen.access.idle_timeout)
+        current.until_idle = [box, timeout] { return until_idle(box, *timeout); };
+    co_await shared.serve(api, std::move(current));
+}
+
+}  // namespace sbx::app
