@@ -39,6 +39,7 @@ task<> serve(const settings& common, const dedicated_settings& chosen) {
     api::token_host host = shared.token_host(chosen.access);
     const sandbox::profile base{.env = with_home(chosen.env),
                                 .directory = starting_directory(),
+                                .may_lose_directory = true,  // A command must be able to make it again.
                                 .limits = {shared.inherited_descriptor_limit()}};
     const auto box = host.dedicated = std::make_shared<sandbox::sandbox>(
         keeper, files::root{.trees = {{base.directory, base.directory}}, .home = base.env.at("HOME")}, base);

@@ -1,5 +1,6 @@
 #include "sbx/app/modes.hpp"
 #include "sbx/app/runtime.hpp"
+#include "sbx/confine/exposure.hpp"
 #include "sbx/confine/path_rules.hpp"
 #include "sbx/confine/privileges.hpp"
 #include "sbx/sys/directory.hpp"
@@ -13,8 +14,8 @@ namespace sbx::app {
 namespace {
 
 // Landlock hides the usual places for secrets. Anywhere else, only the file's mode protects it.
-void protect_token_file(const std::string& token_file, confine::host_policy& host,
-                        const sandbox::uid_range& uids) {
+std::string checked_token_file(const std::string& token_file, const confine::host_policy& host,
+                               const sandbox::uid_range& uids) {
     const std::string path = sys::canonical_path(token_file).value_or(token_file);
     const bool is_hidden = std::ranges::any_of(
         host.hidden, [&](const std::string& place) { return sys::is_within(path, place); });
@@ -25,7 +26,7 @@ void protect_token_file(const std::string& token_file, confine::host_policy& hos
         sys::fail_invalid(text::cat("a sandbox could read SBX_TOKEN_FILE ", text::quoted(token_file),
                                     "; make it root's with mode 600, or put it under /run/secrets"));
     }
-    if (!is_hidden) host.hidden.push_back(path);  // A `writable` tree would be copied with root's rights.
+    return path;
 }
 
 void require_mapped(const sandbox::uid_range& uids) try {
@@ -63,10 +64,14 @@ task<> serve(const settings& common, const pool_settings& chosen) {
                                 .landlock_abi = common.landlock_abi,
                                 .hidden = confine::secret_places()};
     policy.hidden.push_back(homes.path());
-    if (chosen.access.token_file) protect_token_file(*chosen.access.token_file, policy, chosen.options.uids);
+    sandbox::pool_options options = chosen.options;
+    if (chosen.access.token_file)
+        options.token_file = checked_token_file(*chosen.access.token_file, policy, options.uids);
+    if (chosen.access.token)
+        confine::refuse_if_exposed("SBX_TOKEN", *chosen.access.token, options.uids.spare());
 
     runtime shared{common, std::move(policy)};
-    sandbox::pool pool{shared.parent(), std::move(homes), chosen.options};
+    sandbox::pool pool{shared.parent(), std::move(homes), std::move(options)};
     co_await pool.open();
     api::token_host host = shared.token_host(chosen.access);
     host.pool = &pool;

@@ -24,12 +24,12 @@ confine::resource_limit raise_descriptor_limit() {
     return inherited;
 }
 
-sys::unique_fd open_listener(const listen_settings& wanted, std::string& address, bool& on_loopback) {
-    sys::unique_fd listener = sys::listen_on(wanted.host, wanted.port);
-    const auto bound = sys::socket_address::bound_to(listener);
-    address = bound.to_string();
-    on_loopback = bound.is_loopback();
-    return listener;
+// A sandbox that listened on the port at another address would be sent the tokens of clients that dial a
+// name. A dedicated server's commands have its rights anyway.
+sys::listening open_listener(const listen_settings& wanted, const confine::host_policy& host) {
+    const bool confines = host.kind != confine::separation::none;
+    return sys::listen_on(wanted.host, wanted.port,
+                          confines ? sys::other_addresses::reserved : sys::other_addresses::left_free);
 }
 
 // A hung volume can hold up the removal of homes for good. The next start clears what is left.
@@ -61,14 +61,18 @@ void run_and_exit(task<> work) {
 runtime::runtime(const settings& chosen, confine::host_policy host)
     : descriptor_limit_{raise_descriptor_limit()}, signals_{keeper::signal_descriptor({SIGTERM, SIGINT})},
       parent_{std::move(host), chosen.output_budget_bytes},
-      server_{open_listener(chosen.listen, address_, on_loopback_), chosen.max_connections} {
+      port_{open_listener(chosen.listen, parent_.host())},
+      address_{sys::socket_address::bound_to(port_.socket)},
+      server_{std::move(port_.socket), chosen.max_connections} {
     io::start_workers();  // Only now, so that they inherit the blocked signals.
     watch_signals();
 }
 
 api::token_host runtime::token_host(const token_settings& access) const {
-    return {
-        .token = access.token, .on_loopback = on_loopback_, .parent = &parent_, .traffic = &server_.counts()};
+    return {.token = access.token,
+            .on_loopback = is_on_loopback(),
+            .parent = &parent_,
+            .traffic = &server_.counts()};
 }
 
 void runtime::watch_signals() {
@@ -87,19 +91,12 @@ task<> runtime::stop_when_idle(std::function<task<>()> until_idle) {
 }
 
 task<> runtime::shut_down(const mode& current) {
-    using scope = process::supervisor::scope;
     current.announce_end();
-    try {
-        const io::deadline kill_at = io::after(shutdown_grace);
-        for (int number = SIGTERM; co_await parent_.signal_descendants(scope::all_commands, number) > 0 &&
-                                   io::clock::now() < kill_at;
-             number = 0) {
-            co_await io::sleep_for(10ms);
-        }
-        co_await parent_.kill_descendants(scope::all_commands);
-    } catch (const std::exception& error) {
-        log::warn("cannot signal the commands, so their keepers will kill them: ", error.what());
-    }
+    const io::deadline kill_at = io::after(shutdown_grace);
+    for (int number = SIGTERM; co_await parent_.signal_commands(number) && io::clock::now() < kill_at;
+         number = 0)
+        co_await io::sleep_for(10ms);
+    co_await parent_.signal_commands(SIGKILL);
     try {
         if (current.close) co_await current.close();
     } catch (const std::exception& error) {
@@ -110,7 +107,7 @@ task<> runtime::shut_down(const mode& current) {
 task<> runtime::serve(http::service& api, mode current) {
     const int abi = parent_.host().landlock_abi;
     server_.start(api);
-    log::info("sbx-server " SBX_VERSION " listening on ", address_, " (mode: ", current.name,
+    log::info("sbx-server " SBX_VERSION " listening on ", address_.to_string(), " (mode: ", current.name,
               ", auth: ", current.needs_credentials ? "required" : "DISABLED", ", ",
               confine::landlock::describe(abi), current.details, ")");
     if (current.until_idle) io::spawn("idle watch", stop_when_idle(current.until_idle));

@@ -53,7 +53,7 @@ sandbox::uid_range read_uid_range(const variables& env) {
     const uid_t first = text::parse_integer<uid_t>(text::trim(text::take_until(rest, '-'))).value_or(0);
     const uid_t last = text::parse_integer<uid_t>(text::trim(rest)).value_or(0);
     if (first == 0 || last <= first || last > INT32_MAX)
-        env.refuse("SBX_UID_RANGE", "two rising uids above 0, such as 20000-64999");
+        env.refuse("SBX_UID_RANGE", "two rising uids above 0, such as 20000-59999");
     return {first, last};
 }
 

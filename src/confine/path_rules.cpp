@@ -17,17 +17,18 @@ constexpr const char* program_directories[] = {"/usr",   "/bin",    "/sbin", "/l
 constexpr const char* devices[] = {"/dev/null",    "/dev/zero", "/dev/full", "/dev/random",
                                    "/dev/urandom", "/dev/tty",  "/dev/ptmx", "/dev/pts"};
 
-// Units may hold tokens, but their names are no secret, and ordinary programs list /etc.
-constexpr std::string_view unit_directory = "/etc/systemd";
-
-bool is_private(const sys::file_status& status) {
-    return (status.st_mode & (S_ISDIR(status.st_mode) ? S_IXOTH : S_IROTH)) == 0;
-}
-
-bool has_no_secret_names(const std::string& hidden) {
-    if (hidden == unit_directory) return true;
-    const auto status = sys::status_at(sys::working_directory, hidden);
-    return status && (S_ISREG(status->st_mode) || (is_private(*status) && sys::is_within(hidden, "/etc")));
+// Certificates and name-service settings, which are often links that lead out of /etc.
+std::vector<std::string> settings_kept_elsewhere() {
+    std::vector<std::string> paths{"/var/lib/ca-certificates",
+                                   "/etc/resolv.conf",
+                                   "/etc/hosts",
+                                   "/etc/localtime",
+                                   "/etc/ssl/certs/ca-certificates.crt",
+                                   "/etc/ssl/certs/ca-bundle.crt",
+                                   "/etc/pki/tls/certs/ca-bundle.crt"};
+    for (const char* name : {"certs", "cert.pem", "ca-bundle.pem", "openssl.cnf"})
+        paths.push_back(sys::join_path("/etc/ssl", name));
+    return paths;
 }
 
 timespec change_time(const std::string& path) {
@@ -38,7 +39,7 @@ timespec change_time(const std::string& path) {
 
 std::vector<std::string> secret_places() {
     std::vector<std::string> places;
-    for (const std::string path : {"/run/secrets", "/var/run/secrets", "/run/credentials", "/etc/systemd"}) {
+    for (const std::string path : {"/run/secrets", "/var/run/secrets", "/run/credentials"}) {
         // One that does not exist yet is hidden too: it may be mounted later.
         places.push_back(sys::canonical_path(path).value_or(path));
     }
@@ -55,11 +56,6 @@ void tree_grants::add(const std::string& path, landlock::rights allowed) {
 
     const auto inside = [&](const std::string& secret) { return sys::is_within(secret, path); };
     if (std::ranges::none_of(hidden_, inside)) return remember(path, std::move(file), allowed);
-    if (std::ranges::all_of(hidden_, [&](const std::string& secret) {
-            return !inside(secret) || has_no_secret_names(secret);
-        })) {
-        remember(path, std::move(file), landlock::read_dir);
-    }
     split_.push_back({path, change_time(path)});
     for (const std::string& name : sys::names_in(path)) add(sys::join_path(path, name), allowed);
 }
@@ -113,7 +109,7 @@ tree_grants system_grants(const host_policy& host) {
     for (const char* path : program_directories) add(path, landlock::read_and_run);
     for (const char* path : devices) add(path, landlock::use_device);
     for (const char* path : {"/proc", "/sys"}) add(path, landlock::read);
-    add("/etc/resolv.conf", landlock::read);  // Often a link that leads out of /etc.
+    for (const std::string& path : settings_kept_elsewhere()) add(path, landlock::read);
     for (const std::string& path : host.installations) add(path, landlock::read_and_run);
     return grants;
 }

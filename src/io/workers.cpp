@@ -14,9 +14,17 @@ namespace asio = boost::asio;
 asio::thread_pool& threads_of(lane where) {
     // Never destroyed: joining would wait for a hung volume.
     static auto* const for_files = new asio::thread_pool{4};
-    static auto* const for_processes = new asio::thread_pool{1};
+    static auto* const for_kills = new asio::thread_pool{1};
+    static auto* const for_samples = new asio::thread_pool{1};
     static auto* const for_memory = new asio::thread_pool{1};
-    return where == lane::processes ? *for_processes : where == lane::memory ? *for_memory : *for_files;
+    switch (where) {
+        case lane::brief:
+        case lane::bulk: return *for_files;
+        case lane::kills: return *for_kills;
+        case lane::samples: return *for_samples;
+        case lane::memory: return *for_memory;
+    }
+    std::unreachable();
 }
 
 void run_in_pool(lane where, const auto& job, auto resume) {

@@ -34,8 +34,8 @@ int take_signal(sys::fd_view signals) noexcept {
     return ::read(signals.raw, &info, sizeof info) > 0 ? static_cast<int>(info.ssi_signo) : 0;
 }
 
-void adopt_orphans() noexcept {
-    ::prctl(PR_SET_CHILD_SUBREAPER, 1);  // Only emulators refuse it.
+bool adopt_orphans() noexcept {
+    return ::prctl(PR_SET_CHILD_SUBREAPER, 1) == 0;
 }
 
 bool reap_children(on_stop stops, const std::function<void(pid_t, const exit_status&)>& ended) {

@@ -31,9 +31,8 @@ void refuse(sys::fd_view socket, const std::exception& reason) {
 
 }  // namespace
 
-keeper_factory::keeper_factory(confine::host_policy host, sys::fd_view server_socket,
-                               sys::fd_view child_signals)
-    : host_{std::move(host)}, server_socket_{server_socket}, child_signals_{child_signals} {}
+keeper_factory::keeper_factory(confine::host_policy host, sys::fd_view server_socket)
+    : host_{std::move(host)}, server_socket_{server_socket} {}
 
 int keeper_factory::patience_ms() const noexcept {
     return spare_ ? static_cast<int>(demand_window.count()) : -1;
@@ -107,7 +106,7 @@ void keeper_factory::become_keeper(const confine::policy& wanted,
                                    std::optional<confine::groundwork> laid) noexcept {
     try {
         if (!laid) laid = lay_groundwork(wanted);
-        keep(server_socket_, child_signals_, confine::enter(host_, wanted, *std::move(laid)));
+        keep(server_socket_, confine::enter(host_, wanted, *std::move(laid)));
     } catch (const std::exception& reason) {
         refuse(server_socket_, reason);
     }

@@ -51,14 +51,14 @@ void purge(const purge_uid& wanted, sys::fd_view answer) {
     }
     const auto fenced = confine::fence::of_uid(wanted.uid, wanted.spare);
     if (!fenced) ::_exit(1);
-    fenced->kill_everything_inside();
-    remove_sysv_objects(wanted.uid);
+    if (wanted.kills_processes) fenced->kill_everything_inside();
+    remove_sysv_objects({wanted.uid, wanted.since});
     ::_exit(::write(answer.raw, "!", 1) == 1 ? 0 : 1);
 }
 
 void serve(confine::host_policy host) {
     const sys::unique_fd child_signals = signal_descriptor({SIGCHLD});
-    keeper_factory factory{std::move(host), server_socket, child_signals};
+    keeper_factory factory{std::move(host), server_socket};
     for (packet received;; received = {}) {
         const wake_up woken = wait_for_work(server_socket, child_signals, factory.patience_ms());
         if (woken.child) {

@@ -4,9 +4,10 @@
 #include "sbx/keeper/launch.hpp"
 #include "sbx/keeper/packet.hpp"
 #include "sbx/keeper/wire.hpp"
-#include "sbx/sys/procfs.hpp"
+#include "sbx/sys/process_tree.hpp"
 #include "sbx/sys/socket.hpp"
 
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -18,8 +19,8 @@ namespace {
 
 class keeper {
 public:
-    keeper(sys::fd_view server, sys::fd_view child_signals, const confine::confinement& confined)
-        : server_{server}, child_signals_{child_signals}, confined_{confined} {}
+    keeper(sys::fd_view server, const confine::confinement& confined)
+        : server_{server}, confined_{confined} {}
 
     void serve() {
         if (::getpid() == 1) {
@@ -44,20 +45,15 @@ public:
 
     void kill_what_is_left() {
         constexpr int patience_ms = 20;
-        for (bool first = true; has_children_; first = false) {
+        sys::process_tree descendants{{::getpid()}, sys::process_tree::every_child};
+        while (has_children_) {
             if (confined_.around_commands) {
                 confined_.around_commands->kill_everything_inside();
-            } else if (first && !commands_.empty()) {
-                // Usually enough, and spares thousands of keepers a walk through /proc at once.
-                for (const auto& [pid, id] : commands_) ::kill(-pid, SIGKILL);
             } else {
-                for (const sys::process_stat& process : sys::descendants_of(::getpid()))
-                    ::kill(process.pid, SIGKILL);
+                descendants.signal(SIGKILL);
             }
-            while (has_children_ && wait_for_work({-1}, child_signals_, patience_ms).child) {
-                reap();
-                if (!first) break;
-            }
+            wait_for_work({-1}, child_signals_, patience_ms);
+            reap();
         }
     }
 
@@ -95,7 +91,8 @@ private:
     }
 
     sys::fd_view server_;
-    sys::fd_view child_signals_;
+    // Not the helper's: under gVisor an inherited one goes on reading the helper's signals.
+    sys::unique_fd child_signals_ = signal_descriptor({SIGCHLD});
     const confine::confinement& confined_;
     std::map<pid_t, mark> commands_;
     bool has_children_ = false;
@@ -103,9 +100,12 @@ private:
 
 }  // namespace
 
-void keep(sys::fd_view server, sys::fd_view child_signals, const confine::confinement& confined) {
+void keep(sys::fd_view server, const confine::confinement& confined) {
     adopt_orphans();
-    keeper self{server, child_signals, confined};
+    // `hidepid` would hide it, and with it the list of its children, from a server that is not root.
+    // It holds no secret, and Landlock keeps confined commands from tracing it.
+    if (::geteuid() != 0) ::prctl(PR_SET_DUMPABLE, 1);
+    keeper self{server, confined};
     self.serve();
     self.kill_what_is_left();
 }

@@ -9,6 +9,7 @@
 #include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <climits>
@@ -104,10 +105,9 @@ long try_programs(const plan& todo) noexcept {
         ::_exit(127);
     };
     const spawn& wanted = todo.wanted;
-    const rlimit marked{wanted.id, wanted.id};
-    ::setrlimit(RLIMIT_LOCKS, &marked);  // gVisor refuses; the session and ancestry must do there.
-    const pid_t pid = ::setsid();
-    require(step::session, pid);
+    set_own_mark(wanted.id);
+    require(step::session, ::setsid());
+    const auto pid = static_cast<pid_t>(::syscall(SYS_getpid));  // gVisor's setsid gives 0.
     std::memcpy(todo.birth.data() + todo.birth.size() - sizeof pid, &pid, sizeof pid);
     require(step::session, send_short(todo.server, todo.birth));
 
@@ -118,7 +118,8 @@ long try_programs(const plan& todo) noexcept {
     if (wanted.umask >= 0) ::umask(wanted.umask);
     if (wanted.changes_identity) require(step::identity, change_identity(todo));
     for (const confine::resource_limit& limit : wanted.limits) require(step::limits, confine::apply(limit));
-    if (!wanted.directory.empty()) require(step::directory, ::chdir(wanted.directory.c_str()));
+    if (!wanted.directory.empty() && ::chdir(wanted.directory.c_str()) < 0 && wanted.needs_directory)
+        require(step::directory, -1);
     const sigset_t none{};
     ::sigprocmask(SIG_SETMASK, &none, nullptr);
     require(step::exec, try_programs(todo));

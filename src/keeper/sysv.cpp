@@ -1,60 +1,59 @@
 #include "sbx/keeper/sysv.hpp"
 
-#include "sbx/sys/directory.hpp"
-#include "sbx/text/strings.hpp"
-
 #include <sys/msg.h>
 #include <sys/sem.h>
 #include <sys/shm.h>
 
-#include <algorithm>
-
 namespace sbx::keeper {
 namespace {
 
-// The ids of the objects in one of /proc/sysvipc's tables that `uid` owns or made.
-std::vector<int> ids_of(uid_t uid, const std::string& path) {
-    std::vector<int> ids;
-    if (!sys::status_at(sys::working_directory, path)) return ids;
-    const std::string table = sys::read_file(path, 64 << 20);
-    std::string_view rest = table;
-    const std::vector<std::string> heading = text::split_list(text::take_until(rest, '\n'), ' ');
-    while (!rest.empty()) {
-        const std::vector<std::string> row = text::split_list(text::take_until(rest, '\n'), ' ');
-        const auto is_ours = [&](std::string_view column) {
-            return row.at(std::ranges::find(heading, column) - heading.begin()) == text::cat(uid);
-        };
-        if (is_ours("uid") || is_ours("cuid"))
-            ids.push_back(text::parse_integer<int>(row.at(1)).value_or(-1));
+// One kind of object. Its INFO command gives the highest index in use, and STAT_ANY an index's id.
+template <class Status>
+struct sysv_kind {
+    int (*control)(int id, int command, Status* status);
+    int info;
+    int stat_any;
+    ipc_perm Status::* permissions;
+    time_t Status::* changed;
+};
+
+int control_semaphores(int id, int command, semid_ds* status) {
+    return ::semctl(id, 0, command, status);
+}
+
+// The tables in /proc/sysvipc say the same, but take time in the square of their length.
+template <class Status>
+void for_each_of_kind(sysv_kind<Status> kind, sysv_owner owner, auto& visit) {
+    Status status{};  // Larger than what INFO writes.
+    for (int index = kind.control(0, kind.info, &status); index >= 0; --index) {
+        const int id = kind.control(index, kind.stat_any, &status);
+        const ipc_perm& ids = status.*kind.permissions;
+        if (id >= 0 && (ids.uid == owner.uid || ids.cuid == owner.uid) && status.*kind.changed >= owner.since)
+            visit([&] { kind.control(id, IPC_RMID, nullptr); });
     }
-    return ids;
+}
+
+// `visit` is given a function that removes the object.
+void for_each_object(sysv_owner owner, auto visit) {
+    for_each_of_kind<shmid_ds>({::shmctl, SHM_INFO, SHM_STAT_ANY, &shmid_ds::shm_perm, &shmid_ds::shm_ctime},
+                               owner, visit);
+    for_each_of_kind<msqid_ds>({::msgctl, MSG_INFO, MSG_STAT_ANY, &msqid_ds::msg_perm, &msqid_ds::msg_ctime},
+                               owner, visit);
+    for_each_of_kind<semid_ds>(
+        {control_semaphores, SEM_INFO, SEM_STAT_ANY, &semid_ds::sem_perm, &semid_ds::sem_ctime}, owner,
+        visit);
 }
 
 }  // namespace
 
-bool sysv_objects_exist() noexcept {
-    union {
-        shm_info used;
-        shmid_ds as_argument;
-    } memory{};
-    union {
-        msginfo used;
-        msqid_ds as_argument;
-    } queues{};
-    seminfo semaphores{};
-    ::shmctl(0, SHM_INFO, &memory.as_argument);
-    ::msgctl(0, MSG_INFO, &queues.as_argument);
-    ::semctl(0, 0, SEM_INFO, &semaphores);
-    int segments = 0;  // The first member, which the C libraries name differently.
-    std::copy_n(reinterpret_cast<const char*>(&memory.used), sizeof segments,
-                reinterpret_cast<char*>(&segments));
-    return segments > 0 || queues.used.msgpool > 0 || semaphores.semusz > 0;
+bool has_sysv_objects(sysv_owner owner) noexcept {
+    bool found = false;
+    for_each_object(owner, [&](auto /*remove*/) { found = true; });
+    return found;
 }
 
-void remove_sysv_objects(uid_t uid) {
-    for (const int id : ids_of(uid, "/proc/sysvipc/shm")) ::shmctl(id, IPC_RMID, nullptr);
-    for (const int id : ids_of(uid, "/proc/sysvipc/sem")) ::semctl(id, 0, IPC_RMID);
-    for (const int id : ids_of(uid, "/proc/sysvipc/msg")) ::msgctl(id, IPC_RMID, nullptr);
+void remove_sysv_objects(sysv_owner owner) noexcept {
+    for_each_object(owner, [](auto remove) { remove(); });
 }
 
 }  // namespace sbx::keeper

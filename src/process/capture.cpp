@@ -1,5 +1,6 @@
 #include "sbx/process/capture.hpp"
 
+#include <poll.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -50,14 +51,16 @@ std::size_t capture::read_once(stream& from) {
     if (got < 0 && errno == EAGAIN) return 0;
     if (got <= 0) {  // A terminal ends with EIO.
         from.is_open = false;
+        from.enlarged = {};
         if (finished_) from.pipe = {};
         if (!has_open_pipes() && on_end_) on_end_();
         return 0;
     }
     const auto size = static_cast<std::size_t>(got);
     if (finished_) return size;
-    if (size >= default_pipe_bytes / 2 && !log_.keeps_output() && !std::exchange(from.enlarged, true))
-        sys::enlarge_pipe(from.pipe);
+    const bool is_busy =
+        size >= default_pipe_bytes / 2 && from.filter.total_bytes() >= default_pipe_bytes * 2;
+    if (is_busy && !log_.keeps_output() && !from.enlarged) from.enlarged = large_pipe::of(from.pipe);
     record([&] { from.filter.feed({buffer, size}, log_); });
     grew.notify();
     return size;
@@ -74,6 +77,13 @@ void capture::take_the_rest() {
     }
 }
 
+bool capture::holds_back_a_writer() const noexcept {
+    return log_.backlog() >= backlog_bytes && std::ranges::any_of(streams_, [](const stream& from) {
+               pollfd watched{from.pipe.raw(), POLLIN, 0};
+               return from.is_open && ::poll(&watched, 1, 0) > 0 && watched.revents == POLLIN;
+           });
+}
+
 void capture::hang_up() {
     for (stream& from : streams_) {
         from.is_open = false;
@@ -81,8 +91,8 @@ void capture::hang_up() {
     }
 }
 
-void capture::remark(std::string_view line) {
-    streams_[1].filter.feed(line, log_);
+void capture::remark(source to, std::string_view line) {
+    streams_[std::to_underlying(to)].filter.feed(line, log_);
 }
 
 void capture::finish() {

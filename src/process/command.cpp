@@ -1,5 +1,6 @@
 #include "sbx/process/command.hpp"
 
+#include "sbx/io/workers.hpp"
 #include "sbx/sys/log.hpp"
 
 #include <sys/wait.h>
@@ -12,13 +13,16 @@ namespace {
 // How long the exit record waits for children that still hold the pipes.
 constexpr auto linger = 250ms;
 
+// Time that they spend waiting for a slow client is not counted, until they have written this much more.
+constexpr std::uint64_t max_linger_bytes = 16 << 20;
+
 }  // namespace
 
 command::command(std::shared_ptr<keeper_slot> keeper, run_options options)
     : keeper_{std::move(keeper)}, options_{std::move(options)},
       output_{std::make_shared<capture>(options_.format,
                                         options_.keep_output ? &keeper_->parent().budget : nullptr)} {
-    child_->mark = new_mark();
+    child_->mark = keeper_->marks().next();
     if (options_.timeout) deadline_ = asked_at_ + *options_.timeout;
 }
 
@@ -58,7 +62,7 @@ task<> command::await_exit(io::deadline until) {
     child& state = *child_;
     while (!state.exit && (!stop_wanted_ || tree_killed_) && io::clock::now() < until) {
         // A keeper can die after reaping a child and before saying so.
-        if (state.keeper_lost && ::kill(state.host_pid, 0) < 0) state.exit = {.status = SIGKILL};
+        if (state.keeper_lost && !state.handle.signal(0)) state.exit = {.status = SIGKILL};
         if (!state.exit)
             co_await state.changed.wait(state.keeper_lost ? std::min(until, io::after(50ms)) : until);
     }
@@ -68,45 +72,69 @@ task<> command::supervise() {
     co_await await_exit(deadline_);
     if (!child_->exit) {
         stop(exit_reason::timeout);
-        co_await kill_tree(end_reason_ == exit_reason::out_of_memory ? 0s : options_.grace);
+        co_await kill_tree();
         co_await await_exit(io::after(1s));
+        // Nothing exits of its own accord under SIGKILL, so it was over before the kill came.
+        const bool had_no_warning = options_.grace == 0s && end_reason_ != exit_reason::shutdown;
+        if (had_no_warning && child_->exit && WIFEXITED(child_->exit->status)) end_reason_.reset();
     }
     exited_at_ = io::clock::now();
+    output_->take_the_rest();
+    if (output_->has_open_pipes() && !tree_killed_) co_await await_last_output();
     if (options_.kill_survivors) co_await keeper_->close();
     output_->take_the_rest();
-    if (output_->has_open_pipes()) {
-        co_await child_->changed.wait_for([this] { return !output_->has_open_pipes(); }, exited_at_ + linger);
-        output_->take_the_rest();
-    }
 }
 
-task<> command::kill_tree(io::clock::duration grace) {
-    const process_tree tree{child_->mark, child_->exit ? 0 : child_->host_pid, keeper_->uid()};
-    const io::deadline kill_at = io::after(grace);
-    int number = grace > 0s ? SIGTERM : SIGKILL;
+task<> command::await_last_output() {
+    const std::uint64_t last_byte = output_->total_bytes() + max_linger_bytes;
+    for (io::clock::duration left = linger; left > 0s && output_->has_open_pipes();) {
+        const io::deadline began = io::clock::now();
+        co_await child_->changed.wait(began + std::min<io::clock::duration>(left, 25ms));
+        const bool is_held_back = output_->holds_back_a_writer();
+        const bool may_wait = !stop_wanted_ && began < deadline_ && output_->total_bytes() < last_byte;
+        if (!is_held_back || !may_wait) left -= io::clock::now() - began;
+        cut_output_ = cut_output_ || (is_held_back && !may_wait);
+    }
+    cut_output_ = cut_output_ && output_->has_open_pipes();
+}
+
+task<> command::kill_tree() {
+    sys::process_tree tree = keeper_->tree_of(child_);
+    kill_at_ = std::min(kill_at_, io::after(options_.grace));
     // An empty keeper is proof enough, and saves a search.
-    const auto is_gone = [this] { return !keeper_->has_processes() && !keeper_->has_left_orphans(); };
+    const auto is_gone = [this] { return !keeper_->may_have_processes(); };
+    int gentle = SIGTERM;
     for (io::clock::duration pause = 1ms; !is_gone();
          pause = std::min<io::clock::duration>(2 * pause, 50ms)) {
-        if (co_await keeper_->parent().trees.signal(tree, number) == 0) break;
+        const io::deadline now = io::clock::now();
+        if (now >= kill_at_ + 10s) {
+            log::warn("some descendants of process ", child_->host_pid, " do not end");
+            break;
+        }
+        const int number = now >= kill_at_ ? SIGKILL : std::exchange(gentle, 0);
+        try {
+            if (!co_await io::offload([&] { return tree.signal(number); }, io::lane::kills)) break;
+        } catch (const sys::failure& error) {
+            log::debug("cannot search for processes yet: ", error.what());
+            child_->handle.signal_group(number);
+        }
         // Its pipes close before its exit is reported, and a search in between would be wasted.
         const auto has_news = [&, was_running = !child_->exit] {
             return is_gone() || (was_running && child_->exit);
         };
         co_await child_->changed.wait_for(has_news, io::after(pause));
-        const io::deadline now = io::clock::now();
-        number = now >= kill_at ? SIGKILL : 0;
-        if (now >= kill_at + 10s) {
-            log::warn("some descendants of process ", child_->host_pid, " do not end");
-            break;
-        }
     }
+    killed_tree_ = {.cpu_ms = static_cast<std::uint64_t>(tree.cpu().count()),
+                    .max_rss_kb = tree.max_rss_kb()};
     tree_killed_ = true;
 }
 
 void command::finish() {
     input_.close();
-    if (end_reason_ && !remark_.empty()) output_->remark(remark_);
+    large_input_ = {};
+    child_->handle = {};
+    if (end_reason_ && !remark_.empty())
+        output_->remark(options_.merge_stderr || options_.terminal ? source::out : source::err, remark_);
     output_->finish();
     if (started_) {
         const keeper::exit_status how = child_->exit.value_or(keeper::exit_status{.status = SIGKILL});
@@ -118,18 +146,18 @@ void command::finish() {
                    .signal = exited ? std::nullopt : std::optional{WTERMSIG(how.status)},
                    .duration = std::chrono::duration_cast<std::chrono::microseconds>(
                        std::max(exited_at_, asked_at_) - asked_at_),
-                   .cpu_ms = how.cpu_ms,
-                   .max_rss_kb = how.max_rss_kb,
+                   .cpu_ms = std::max(how.cpu_ms, killed_tree_.cpu_ms),
+                   .max_rss_kb = std::max(how.max_rss_kb, killed_tree_.max_rss_kb),
                    .stdout_bytes = out.total_bytes(),
                    .stderr_bytes = err.total_bytes(),
-                   .truncated = out.is_truncated() || err.is_truncated()};
+                   .truncated = out.is_truncated() || err.is_truncated() || cut_output_};
         command_totals& totals = keeper_->parent().totals;
         totals.by_reason.count(name_of(record_->reason));
         totals.durations.observe(record_->duration);
         log::debug("process ", child_->host_pid, " ended: ", name_of(record_->reason));
     } else {
         // If the keeper starts it after all, it finds that nobody wants it.
-        child_ = std::make_shared<child>(child_->mark, 0, 0, child_->start);
+        child_ = std::make_shared<child>(child_->mark, 0, 0, sys::process_handle{}, child_->start);
     }
     progressed_.notify();
     std::exchange(on_end_, nullptr)(*this);
@@ -153,6 +181,7 @@ void command::expect_end(exit_reason why) noexcept {
 
 void command::stop(exit_reason why, std::string remark) {
     expect_end(why);
+    if (why == exit_reason::out_of_memory) kill_at_ = std::min(kill_at_, io::clock::now());
     if (!std::exchange(stop_wanted_, true)) remark_ = std::move(remark);
     child_->changed.notify();
 }
@@ -161,12 +190,12 @@ task<> command::kill(exit_reason why) {
     const std::shared_ptr<command> self = shared_from_this();
     stop(why);
     co_await until_finished();
-    if (started_ && !tree_killed_) co_await kill_tree(options_.grace);
+    if (started_ && !tree_killed_) co_await kill_tree();
 }
 
 bool command::signal(int number) noexcept {
-    if (!started_ || child_->exit || record_) return false;
-    ::kill(-child_->host_pid, number);
+    if (!is_running()) return false;
+    child_->handle.signal_group(number);
     return true;
 }
 

@@ -64,7 +64,7 @@ std::shared_ptr<outgoing> command::connect(launch_order& order) {
             sys::pipe_ends ends = sys::make_pipe();
             sys::set_nonblocking(ends.write);
             if (options_.input && options_.input->size() > sys::large_pipe_bytes / 4)
-                sys::enlarge_pipe(ends.write);
+                large_input_ = large_pipe::of(ends.write);
             input_.open(std::move(ends.write), input::kind::pipe);
             hand_over(STDIN_FILENO, std::move(ends.read));
         }
@@ -95,7 +95,7 @@ task<> command::await_start() {
         // A sandbox can stop the child between fork and exec, and with it the keeper.
         const io::deadline now = io::clock::now();
         if (now >= deadline_) stop(exit_reason::timeout);
-        if (state.host_pid != 0) ::kill(state.host_pid, stop_wanted_ ? SIGKILL : SIGCONT);
+        state.handle.signal(stop_wanted_ ? SIGKILL : SIGCONT);
         if (stop_wanted_) give_up = std::min(give_up, now + 2s);
         if (now >= give_up) co_return co_await withdraw();
     }

@@ -17,6 +17,8 @@ keeper_link::~keeper_link() {
 }
 
 void keeper_link::spawn(const std::shared_ptr<child>& wanted, const std::shared_ptr<outgoing>& request) {
+    if (const auto previous = std::exchange(latest_, wanted).lock()) previous->is_alone = false;
+    wanted->is_alone = !has_processes();
     children_[wanted->mark] = {wanted, request};
     request->on_failure = [this, id = wanted->mark](const std::exception_ptr& reason) {
         update(id, [&](child& state) { state.refusal = reason; });
@@ -63,10 +65,12 @@ void keeper_link::handle(const keeper::born& news, keeper::packet& received) {
     if (const auto state = pending.state.lock()) {
         state->host_pid = received.sender;
         state->visible_pid = news.pid;
+        state->handle = sys::process_handle{received.sender};
         parent_.children[state->host_pid] = state;
         if (state->start) state->changed.notify();
-    } else if (received.sender > 0) {
-        ::kill(-received.sender, SIGKILL);  // Its client was told long ago that it had not started.
+    } else {
+        // Its client was told long ago that it had not started.
+        sys::process_handle{received.sender}.signal_group(SIGKILL);
     }
 }
 
@@ -92,6 +96,7 @@ void keeper_link::handle(const keeper::socket_opened& /*news*/, keeper::packet& 
 
 void keeper_link::end() {
     ended_ = true;
+    if (const auto last = latest_.lock()) last->is_alone = false;
     parent_.keeper_pids.erase(pid_);
     for (const auto& [id, pending] : children_) {
         update(id, [&](child& state) {

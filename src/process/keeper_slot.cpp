@@ -7,8 +7,15 @@
 
 namespace sbx::process {
 
-keeper_slot::keeper_slot(supervisor& parent, confine::policy wanted, std::optional<keeper::purge_uid> own_uid)
-    : parent_{parent}, policy_{std::move(wanted)}, own_uid_{own_uid} {}
+keeper_slot::keeper_slot(supervisor& parent, confine::policy wanted, std::optional<uid_t> own_uid)
+    : parent_{parent}, policy_{std::move(wanted)}, own_uid_{own_uid},
+      left_orphans_{!parent.adopts_orphans()} {
+    parent_.slots.insert(this);
+}
+
+keeper_slot::~keeper_slot() {
+    parent_.slots.erase(this);
+}
 
 void keeper_slot::warm_up() {
     if (closed_) sys::fail_invalid("sandbox has been deleted");
@@ -24,7 +31,7 @@ task<> keeper_slot::ensure_keeper() {
 void keeper_slot::keeper_ended() {
     if (!closed_ && link_->is_ready()) log::warn("keeper ", link_->pid(), " has died");
     if (!link_->has_processes()) return;
-    left_orphans_ = !own_uid_;
+    left_orphans_ = true;
     if (closed_ || !own_uid_) return;
     recovering_ = true;
     io::spawn("keeper recovery", recover(shared_from_this()));
@@ -34,7 +41,8 @@ task<> keeper_slot::recover(std::shared_ptr<keeper_slot> self) {
     // A new keeper has a new Landlock domain, and would never reach the old one's processes.
     while (self->recovering_ && !self->closed_) {
         try {
-            co_await self->parent_.purge(self->own_uid_.value());
+            co_await self->kill_all();
+            self->left_orphans_ = !self->parent_.adopts_orphans();
             break;
         } catch (const std::exception& error) {
             log::warn(error.what());
@@ -81,15 +89,13 @@ task<> keeper_slot::close() {
         const auto is_empty = [this] { return link_->has_ended() || !link_->has_processes(); };
         if (!co_await changed_.wait_for(is_empty, io::after(100ms))) {
             // Either there is much to kill, or the sandbox has stalled its keeper.
-            const io::deadline patience = io::after(300ms);
-            if (own_uid_) co_await parent_.purge_once(*own_uid_, patience);
-            if (!co_await changed_.wait_for(is_empty, patience) && keeper_pid() != 0)
-                ::kill(keeper_pid(), SIGKILL);
-            co_await changed_.wait_for(is_empty, io::after(5s));
+            co_await signal_all(SIGKILL);
+            if (!co_await changed_.wait_for(is_empty, io::after(300ms)))
+                sys::process_handle{keeper_pid()}.signal(SIGKILL);
+            left_orphans_ = !co_await changed_.wait_for(is_empty, io::after(5s)) || left_orphans_;
         }
     }
-    if (own_uid_) co_await parent_.purge(*own_uid_);
-    if (left_orphans_) co_await parent_.kill_descendants(supervisor::scope::orphans_only);
+    if (left_orphans_) co_await kill_all();
 }
 
 }  // namespace sbx::process

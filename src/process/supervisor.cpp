@@ -5,9 +5,9 @@
 #include "sbx/keeper/helper.hpp"
 #include "sbx/keeper/sysv.hpp"
 #include "sbx/keeper/wire.hpp"
+#include "sbx/process/keeper_slot.hpp"
 #include "sbx/sys/identity.hpp"
 #include "sbx/sys/log.hpp"
-#include "sbx/sys/procfs.hpp"
 
 #include <sys/wait.h>
 #include <unistd.h>
@@ -18,8 +18,7 @@ namespace sbx::process {
 
 supervisor::supervisor(confine::host_policy host, std::size_t output_budget_bytes)
     : budget{output_budget_bytes}, host_{std::move(host)},
-      child_signals_{keeper::signal_descriptor({SIGCHLD})} {
-    keeper::adopt_orphans();
+      child_signals_{keeper::signal_descriptor({SIGCHLD})}, adopts_orphans_{keeper::adopt_orphans()} {
     start_helper();
     reap();
 }
@@ -59,8 +58,10 @@ task<> supervisor::purge(keeper::purge_uid order) {
     const io::deadline give_up = io::after(10s);
     // A dying process can still make an object, so the last round is one that found no process.
     for (io::clock::duration pause = 500us;; pause = std::min<io::clock::duration>(2 * pause, 100ms)) {
-        const bool had_processes = sys::has_processes(order.uid);
-        if (!had_processes && !keeper::sysv_objects_exist()) co_return;
+        const bool had_processes = order.kills_processes && sys::has_processes(order.uid);
+        if (!had_processes &&
+            !co_await io::offload([&] { return keeper::has_sysv_objects({order.uid, order.since}); }))
+            co_return;
         if (co_await purge_once(order, give_up) && !had_processes) co_return;
         if (io::clock::now() >= give_up)
             sys::fail(sys::cause::exhausted,
@@ -69,26 +70,20 @@ task<> supervisor::purge(keeper::purge_uid order) {
     }
 }
 
-task<std::size_t> supervisor::signal_descendants(scope which, int number) {
-    std::set<pid_t> spared = keeper_pids;
-    spared.insert(helper_pid_);
-    const auto walk = [spared, helper = helper_pid_, which, number]() mutable {
-        std::size_t reached = 0;
-        for (const sys::process_stat& process : sys::descendants_of(::getpid())) {
-            // The helper's children are keepers, even those that have not reported yet.
-            if (process.parent == helper || (which == scope::orphans_only && spared.contains(process.parent)))
-                spared.insert(process.pid);
-            if (!process.dead && !spared.contains(process.pid) && ::kill(process.pid, number) == 0) ++reached;
-        }
-        return reached;
-    };
-    return io::offload(walk, io::lane::processes);
+task<bool> supervisor::signal_commands(int number) {
+    std::vector<std::shared_ptr<keeper_slot>> busy;
+    for (keeper_slot* slot : slots) {
+        if (slot->may_have_processes()) busy.push_back(slot->shared_from_this());
+    }
+    bool reached = false;
+    for (const auto& slot : busy) reached = co_await slot->signal_all(number) || reached;
+    co_return reached;
 }
 
-task<> supervisor::kill_descendants(scope which) {
-    const io::deadline give_up = io::after(500ms);
-    while (co_await signal_descendants(which, SIGKILL) > 0 && io::clock::now() < give_up)
-        co_await io::sleep_for(2ms);
+std::set<pid_t> supervisor::own_processes() const {
+    std::set<pid_t> pids = keeper_pids;
+    pids.insert(helper_pid_);
+    return pids;
 }
 
 void supervisor::reap() {

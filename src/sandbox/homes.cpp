@@ -5,15 +5,23 @@
 #include "sbx/sys/directory.hpp"
 #include "sbx/sys/failure.hpp"
 #include "sbx/sys/identity.hpp"
+#include "sbx/sys/log.hpp"
 #include "sbx/text/strings.hpp"
 
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <algorithm>
+
 namespace sbx::sandbox {
 namespace {
 
 constexpr mode_t pass_through_only = 0711;
+constexpr std::string_view own_directories[] = {".tmp", proxy_directory};
+
+// `git clean -d` leaves a directory that holds an ignored file. It ignores only itself, because build
+// tools also obey the ones above their projects.
+constexpr const char* ignore_file = ".gitignore";
 
 void require_safe_ancestry(const std::string& path) {
     for (std::string at = path;; at = sys::parent_of(at)) {
@@ -62,27 +70,48 @@ void homes::make(const std::vector<files::tree>& trees, uid_t owner) {
     }
 }
 
-void homes::furnish(const files::tree& home, uid_t owner) {
+void homes::make_own_directories(const std::string& home, uid_t owner) {
     const sys::acting_as sandbox_user{owner};
-    const auto make_new = [&](std::string_view name) {
-        const std::string path = sys::join_path(home.real, name);
-        if (::mkdir(path.c_str(), S_IRWXU) == 0) return true;
-        if (errno != EEXIST) sys::fail_with(errno, "make the directory", path);
-        return false;
+    for (const std::string_view path : own_directories) {
+        sys::unique_fd here = sys::open(sys::working_directory, home, O_PATH | O_DIRECTORY);
+        bool is_new = false;
+        for (std::string_view rest = path; here && !rest.empty();) {
+            const std::string name{text::take_until(rest, '/')};
+            is_new = ::mkdirat(here.raw(), name.c_str(), S_IRWXU) == 0;
+            if (!is_new && errno != EEXIST)
+                sys::fail_with(errno, "make the directory", sys::join_path(home, path));
+            here = sys::try_open(here, name, O_PATH | O_DIRECTORY | O_NOFOLLOW);  // An old one may be a link.
+        }
+        if (here && is_new) {
+            sys::write_at(sys::open(here, ignore_file, O_WRONLY | O_CREAT | O_EXCL, 0600),
+                          text::cat("/", ignore_file, "\n"), 0, ignore_file);
+        }
+    }
+}
+
+void homes::restore_own_directories(const std::string& home, uid_t owner) try {
+    const auto exists = [&](std::string_view path) {
+        return sys::status_at(sys::working_directory, sys::join_path(home, path)).has_value();
     };
-    make_new(".tmp");
-    if (make_new(sys::parent_of(proxy_directory))) make_new(proxy_directory);  // An old one may be a link.
+    if (!std::ranges::all_of(own_directories, exists)) make_own_directories(home, owner);
+} catch (const sys::failure& error) {
+    log::debug(error.what());
 }
 
 bool homes::remove_if_untouched(const std::string& id, files::freed_later& later) const {
     const std::string home = sys::join_path(path_, id);
-    const std::string own = sys::join_path(home, sys::parent_of(proxy_directory));
-    // The sandbox may have made a link of it, but no process is left to do so now.
-    if (const auto status = sys::status_at(sys::working_directory, own); status && S_ISDIR(status->st_mode)) {
-        later.remove_directory(sys::working_directory, sys::join_path(home, proxy_directory));
-    }
-    for (const std::string& path : {own, home + "/.tmp"})
+    // The sandbox may have made links of them, but no process is left to do so now.
+    const auto is_directory = [](const std::string& path) {
+        return S_ISDIR(sys::status_at(sys::working_directory, path).value_or(sys::file_status{}).st_mode);
+    };
+    for (const std::string_view name : own_directories) {
+        const std::string path = sys::join_path(home, name);
+        const std::string parent = sys::parent_of(path);
+        if (!is_directory(parent) || !is_directory(path)) continue;
+        ::unlink(sys::join_path(path, ignore_file).c_str());
         later.remove_directory(sys::working_directory, path);
+        if (parent != home) later.remove_directory(sys::working_directory, parent);
+    }
     return later.remove_directory(sys::working_directory, home) || errno == ENOENT;
 }
 

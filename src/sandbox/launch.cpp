@@ -51,6 +51,13 @@ void set_identity(keeper::spawn& wanted, const sys::identity& who) {
 
 }  // namespace
 
+void add_implied_variables(exec_request& request, const environment& inherited,
+                           const std::optional<sys::account>& user) {
+    if (user) request.env.insert({{"HOME", user->home}, {"USER", user->name}, {"LOGNAME", user->name}});
+    if (request.options.terminal && !inherited.contains("TERM"))
+        request.env.emplace("TERM", "xterm-256color");
+}
+
 process::launch_order plan_launch(exec_request& request, const profile& base, const session_state* session,
                                   const std::optional<sys::account>& user) {
     process::launch_order order{.spawn = {.limits = base.limits, .umask = base.umask}};
@@ -65,11 +72,9 @@ process::launch_order plan_launch(exec_request& request, const profile& base, co
     const std::string cwd = request.cwd.value_or("");
     order.spawn.directory = cwd.starts_with('/') ? cwd : sys::join_path(start, cwd);
 
-    const environment& inherited = session != nullptr ? session->env : base.env;
-    environment overrides = std::move(request.env);
-    if (user) overrides.insert({{"HOME", user->home}, {"USER", user->name}, {"LOGNAME", user->name}});
-    if (request.options.terminal && !inherited.contains("TERM")) overrides.emplace("TERM", "xterm-256color");
-    order.spawn.environment = merge_variables(inherited, std::move(overrides));
+    order.spawn.needs_directory = !base.may_lose_directory || !cwd.empty() || start != base.directory;
+    order.spawn.environment =
+        merge_variables(session != nullptr ? session->env : base.env, std::move(request.env));
 
     require_passable(order.spawn);
 

@@ -1,5 +1,6 @@
 #include "sbx/sandbox/member.hpp"
 
+#include "sbx/sandbox/homes.hpp"
 #include "sbx/sandbox/ports.hpp"
 #include "sbx/sandbox/scratch.hpp"
 #include "sbx/text/strings.hpp"
@@ -11,10 +12,6 @@ namespace {
 
 constexpr std::uint64_t max_descriptors = 4096;
 constexpr std::uint64_t max_file_bytes = 8ULL << 30;
-
-std::string account_of(const member& who) {
-    return "sbx-" + who.id;
-}
 
 confine::policy policy_of(const member& who, const std::vector<files::tree>& trees) {
     const settings& chosen = *who.chosen;
@@ -30,7 +27,7 @@ confine::policy policy_of(const member& who, const std::vector<files::tree>& tre
     }
     if (chosen.private_view) {
         policy.reads_image = true;
-        policy.account = account_of(who);
+        policy.account = who.account;
     }
     return policy;
 }
@@ -43,8 +40,8 @@ environment environment_of(const member& who, const std::string& home, const env
                                    passed_path == passed.end() ? keeper::system_path : passed_path->second)},
                 {"HOME", home},
                 {"TMPDIR", home + "/.tmp"},
-                {"USER", account_of(who)},
-                {"LOGNAME", account_of(who)},
+                {"USER", who.account},
+                {"LOGNAME", who.account},
                 {"SBX_SANDBOX_ID", who.id},
                 {"SBX_PROXY_DIR", text::cat(home, "/", proxy_directory)}});
     env.insert(passed.begin(), passed.end());
@@ -54,11 +51,10 @@ environment environment_of(const member& who, const std::string& home, const env
 }  // namespace
 
 std::shared_ptr<sandbox> assemble(const member& who, std::vector<files::tree> trees,
-                                  process::supervisor& parent, uid_t spare_uid, const environment& passed) {
+                                  process::supervisor& parent, const environment& passed) {
     using confine::resource_limit;
     const std::string home = trees.at(0).visible;
-    auto keeper = std::make_shared<process::keeper_slot>(parent, policy_of(who, trees),
-                                                         keeper::purge_uid{who.uid, spare_uid});
+    auto keeper = std::make_shared<process::keeper_slot>(parent, policy_of(who, trees), who.uid);
     profile base{.env = environment_of(who, home, passed),
                  .directory = home,
                  .limits = {resource_limit::fixed(RLIMIT_NPROC, who.chosen->max_procs),
@@ -66,7 +62,11 @@ std::shared_ptr<sandbox> assemble(const member& who, std::vector<files::tree> tr
                             resource_limit::fixed(RLIMIT_FSIZE, max_file_bytes),
                             resource_limit::fixed(RLIMIT_CORE, 0)},
                  .umask = who.chosen->uses_host_tmp() ? 0077 : 0022,
-                 .uid = who.uid};
+                 .uid = who.uid,
+                 // `git clean` or `rm -rf` in the home takes them away.
+                 .before_each_command = [real = trees[0].real, uid = who.uid] {
+                     homes::restore_own_directories(real, uid);
+                 }};
     return std::make_shared<sandbox>(std::move(keeper),
                                      files::root{.kind = files::boundary::home,
                                                  .trees = std::move(trees),

@@ -2,11 +2,10 @@
 
 #include "sbx/sys/identity.hpp"
 #include "sbx/sys/log.hpp"
-#include "sbx/sys/procfs.hpp"
+#include "sbx/sys/process_tree.hpp"
 
 #include <algorithm>
 #include <csignal>
-#include <ranges>
 
 namespace sbx::sandbox {
 namespace {
@@ -17,14 +16,24 @@ constexpr std::uint64_t noticeable_bytes = 4 << 20;
 
 struct consumer {
     pid_t pid;
-    std::uint64_t bytes;
-    keeper::mark mark;
+    sys::process_stat stat;
+    std::uint64_t bytes = 0;
+    keeper::mark mark = 0;
 };
 
-struct findings {
-    std::uint64_t total_bytes = 0;
-    std::map<uid_t, std::vector<consumer>> over_limit;
+// A sandbox, as a worker may see it.
+struct subject {
+    uid_t uid;
+    pid_t keeper;
+    keeper::mark_series marks;
+    std::uint64_t limit_bytes;
+    std::uint64_t resident_bytes = 0;
+    std::vector<consumer> over_limit;
 };
+
+std::vector<pid_t> processes_under(pid_t keeper) {
+    return sys::process_tree{{keeper}, sys::process_tree::every_child}.list();
+}
 
 std::uint64_t share_of(pid_t pid, uid_t uid) {
     const sys::acting_as owner{uid};
@@ -32,42 +41,60 @@ std::uint64_t share_of(pid_t pid, uid_t uid) {
     return sys::resident_memory(pid);  // It has made itself undumpable.
 }
 
-findings look(const std::map<uid_t, std::uint64_t>& limits) {
-    findings found;
-    const auto uids = std::views::keys(limits);
-    for (const auto& [uid, pids] : sys::processes_of({uids.begin(), uids.end()})) {
-        std::uint64_t bytes = 0;
-        for (const pid_t pid : pids) bytes += sys::resident_memory(pid);
-        found.total_bytes += bytes;
-        if (bytes <= limits.at(uid)) continue;
-        // That counted pages shared by a fork once for each process. Confirm before killing.
-        std::vector<consumer> consumers;
-        bytes = 0;
-        for (const pid_t pid : pids)
-            bytes +=
-                consumers.emplace_back(pid, share_of(pid, uid), sys::read_hard_lock_limit(pid).value_or(0))
-                    .bytes;
-        if (bytes > limits.at(uid)) found.over_limit[uid] = std::move(consumers);
+// Each page is counted once, although the processes are read one after another.
+std::vector<consumer> weigh(const std::vector<pid_t>& pids, uid_t uid) {
+    std::vector<consumer> found;
+    for (const pid_t pid : pids) {
+        const auto stat = sys::read_stat(pid);
+        if (!stat) continue;
+        const bool borrows = !stat->has_called_exec && sys::share_memory(stat->parent, pid);
+        found.push_back({pid, *stat, borrows ? 0 : share_of(pid, uid)});
+    }
+    // One that has left its memory meanwhile raised the shares of those that were read after it.
+    for (consumer& one : found) {
+        const auto now = sys::read_stat(one.pid);
+        const bool has_left = !now || now->has_called_exec != one.stat.has_called_exec;
+        one.bytes = has_left ? 0 : std::min(one.bytes, sys::resident_memory(one.pid));
     }
     return found;
 }
 
+void look_at(subject& one) {
+    const std::vector<pid_t> pids = processes_under(one.keeper);
+    for (const pid_t pid : pids) one.resident_bytes += sys::resident_memory(pid);
+    if (one.resident_bytes <= one.limit_bytes) return;
+    // That counted pages shared by a fork once for each process. Confirm before killing.
+    std::vector<consumer> consumers = weigh(pids, one.uid);
+    std::uint64_t bytes = 0;
+    for (consumer& process : consumers) {
+        bytes += process.bytes;
+        process.mark = one.marks.mark_of(process.pid, process.stat);
+    }
+    if (bytes > one.limit_bytes) one.over_limit = std::move(consumers);
+}
+
+void kill_stray(const consumer& process) {
+    const sys::process_handle held{process.pid};
+    const auto now = sys::read_stat(process.pid);
+    if (now && now->start_ticks == process.stat.start_ticks) held.signal(SIGKILL);
+}
+
 // Kills the largest running commands and stray processes, until the rest fit.
-void relieve(const member& who, const std::vector<consumer>& consumers) {
+void kill_largest(const member& who, const std::vector<consumer>& consumers) {
     struct group {
         std::shared_ptr<process::command> command;
-        std::vector<pid_t> pids;
+        const consumer* stray = nullptr;
         std::uint64_t bytes = 0;
     };
     std::map<keeper::mark, group> groups;
     for (const auto& entry : who.box->commands().all()) {
-        if (!entry->run->record()) groups[entry->run->mark()].command = entry->run;
+        if (entry->run->is_running()) groups[entry->run->mark()].command = entry->run;
     }
     std::uint64_t total = 0;
     for (const consumer& process : consumers) {
         const auto known = groups.find(process.mark);
         group& owner = known != groups.end() && known->second.command ? known->second : groups[process.pid];
-        owner.pids.push_back(process.pid);
+        owner.stray = &process;
         owner.bytes += process.bytes;
         total += process.bytes;
     }
@@ -83,10 +110,8 @@ void relieve(const member& who, const std::vector<consumer>& consumers) {
         if (victim.command) {
             victim.command->stop(process::exit_reason::out_of_memory,
                                  text::cat("sbx-server: killed, ", why, "\n"));
-            victim.command->signal(SIGKILL);
-        }
-        for (const pid_t pid : victim.pids) {
-            if (const auto owner = sys::read_owner(pid); owner && owner->uid == who.uid) ::kill(pid, SIGKILL);
+        } else {
+            kill_stray(*victim.stray);
         }
         total -= victim.bytes;
     }
@@ -101,18 +126,15 @@ task<usage> measure(const member& who) {
         };
         usage used;
         used.cpu = reaped_cpu();
-        auto found = sys::processes_of({uid});
-        for (const pid_t pid : found[uid]) {
-            const auto stat = sys::read_stat(pid);
-            if (!stat) continue;
-            used.cpu += stat->own_cpu + stat->reaped_cpu;
-            used.memory_bytes += share_of(pid, uid);
-            used.processes += stat->dead ? 0 : 1;
+        for (const consumer& process : weigh(processes_under(keeper), uid)) {
+            used.cpu += process.stat.own_cpu + process.stat.reaped_cpu;
+            used.memory_bytes += process.bytes;
+            used.processes += process.stat.dead ? 0 : 1;
         }
         used.cpu = std::max(used.cpu, reaped_cpu());  // A command may have ended between the two looks.
         return used;
     };
-    return io::offload(add_up, io::lane::processes);
+    return io::offload(add_up, io::lane::samples);
 }
 
 void memory_guard::wake() {
@@ -122,22 +144,38 @@ void memory_guard::wake() {
 }
 
 task<bool> memory_guard::sample() {
-    std::map<uid_t, std::uint64_t> limits;
-    std::map<uid_t, std::shared_ptr<member>> active;
+    std::vector<std::shared_ptr<member>> active;
+    std::vector<subject> subjects;
     for (const auto& [id, who] : watched_) {
-        if (!who->box->keeper().has_processes()) continue;
-        limits[who->uid] = who->chosen->max_mem_mb << 20;
-        active[who->uid] = who;
+        process::keeper_slot& keeper = who->box->keeper();
+        if (!keeper.has_processes()) continue;
+        active.push_back(who);
+        subjects.push_back({.uid = who->uid,
+                            .keeper = keeper.keeper_pid(),
+                            .marks = keeper.marks(),
+                            .limit_bytes = who->chosen->max_mem_mb << 20});
     }
     if (active.empty()) co_return false;
-    const findings found = co_await io::offload([&] { return look(limits); }, io::lane::processes);
-    for (const auto& [uid, consumers] : found.over_limit) {
-        if (!active[uid]->box->is_closed()) relieve(*active[uid], consumers);
+    std::uint64_t total = 0;
+    // Each is dealt with before the next is read, which can take seconds.
+    for (std::size_t next = 0; next < subjects.size();) {
+        co_await io::offload(
+            [&] {
+                do {
+                    look_at(subjects[next]);
+                    total += subjects[next].resident_bytes;
+                } while (subjects[next++].over_limit.empty() && next < subjects.size());
+            },
+            io::lane::samples);
+        const std::vector<consumer>& consumers = subjects[next - 1].over_limit;
+        if (consumers.empty() || active[next - 1]->box->is_closed()) continue;
+        kill_largest(*active[next - 1], consumers);
+        woken_ = true;
     }
-    const bool changed = std::max(found.total_bytes, last_total_) - std::min(found.total_bytes, last_total_) >
-                         noticeable_bytes;
-    if (changed) last_total_ = found.total_bytes;
-    woken_ = woken_ || changed || !found.over_limit.empty();
+    if (std::max(total, last_total_) - std::min(total, last_total_) > noticeable_bytes) {
+        last_total_ = total;
+        woken_ = true;
+    }
     co_return true;
 }
 

@@ -42,6 +42,10 @@ pool::pool(process::supervisor& parent, homes directory, pool_options options)
     : parent_{parent}, homes_{std::move(directory)}, options_{std::move(options)}, uids_{options_.uids},
       unavailable_{known_obstacles(parent.host())} {}
 
+path_policy pool::path_context() const {
+    return {parent_.host().hidden, homes_.path(), options_.token_file, options_.uids.spare()};
+}
+
 task<> pool::open() {
     co_await clear_leftovers();
     co_await try_confinement(parent_, {});
@@ -49,7 +53,7 @@ task<> pool::open() {
         unavailable_["private_view"] = unavailable_["writable"] = reason;
     try {
         check_features(options_.defaults, unavailable_);
-        check_paths(options_.defaults, parent_.host(), homes_.path());
+        check_paths(options_.defaults, path_context());
     } catch (const sys::failure& error) {
         sys::fail_invalid(text::cat("SBX_SANDBOX_DEFAULTS: ", error.what()));
     }
@@ -63,11 +67,11 @@ task<> pool::build_one(member& who, const member* source, std::size_t batch_size
         if (who.uid != 0) homes::make(trees, who.uid);
     });
     if (who.uid == 0) co_return;
-    who.box = assemble(who, std::move(trees), parent_, options_.uids.spare(), options_.passed);
+    who.box = assemble(who, std::move(trees), parent_, options_.passed);
     // A lone sandbox is about to be used. Its keeper starts while the home is being filled.
     if (batch_size == 1) who.box->keeper().warm_up();
     for (const files::tree& tree : who.box->root().trees) co_await fill(tree, who, source);
-    co_await io::offload([&] { homes::furnish(who.box->root().trees[0], who.uid); });
+    co_await io::offload([&] { homes::make_own_directories(who.box->root().trees[0].real, who.uid); });
 }
 
 task<pool::batch> pool::build(settings wanted, std::size_t count) {
@@ -79,8 +83,11 @@ task<pool::batch> pool::build(settings wanted, std::size_t count) {
     const auto chosen = std::make_shared<const settings>(std::move(wanted));
     batch made;
     for (std::size_t i = std::min(count, options_.capacity - places_taken_); i > 0; --i) {
+        const std::string id = sys::random_hex(16);
+        // In a view the name has an account, which the source's files may know, as a database's roles do.
+        const std::string account = source && chosen->private_view ? source->account : "sbx-" + id;
         made.push_back(std::make_shared<member>(
-            member{.id = sys::random_hex(16), .token = sys::random_hex(64), .chosen = chosen}));
+            member{.id = id, .token = sys::random_hex(64), .account = account, .chosen = chosen}));
     }
     places_taken_ += made.size();
     std::exception_ptr failure;
@@ -109,8 +116,7 @@ task<pool::batch> pool::build(settings wanted, std::size_t count) {
 
 task<pool::batch> pool::create(settings wanted, std::size_t count) {
     check_features(wanted, unavailable_);
-    if (wanted.names_paths())
-        co_await io::offload([&] { check_paths(wanted, parent_.host(), homes_.path()); });
+    if (wanted.names_paths()) co_await io::offload([&] { check_paths(wanted, path_context()); });
     batch made = co_await build(std::move(wanted), count);
     for (const auto& who : made) {
         members_[who->id] = who;

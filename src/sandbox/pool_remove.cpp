@@ -19,7 +19,7 @@ task<> pool::clear_leftovers() {
     std::set<uid_t> owners;
     for (const auto& [id, uid] : found) {
         if (uid == 0 || sys::has_account(uid)) continue;
-        co_await parent_.purge({uid, options_.uids.spare()});
+        co_await parent_.purge({.uid = uid, .spare = options_.uids.spare(), .kills_processes = true});
         owners.insert(uid);
     }
     co_await remove_temporary_files_of(owners);
@@ -36,17 +36,29 @@ void pool::release_places(std::size_t count) {
     emptied_.notify();
 }
 
+// What the uid has outside its home. Returns false if some of that is not the sandbox's.
+task<bool> pool::remove_shared_leftovers(const member& who) {
+    // The sandbox's own processes are gone, so this is another container's, or an account's that no file
+    // lists.
+    if (sys::has_processes(who.uid)) co_return false;
+    const time_t since = std::chrono::system_clock::to_time_t(who.created_at) - 1;  // File times are coarse.
+    if (!who.chosen->private_view) co_await parent_.purge({who.uid, options_.uids.spare(), since});
+    if (who.chosen->uses_host_tmp() || parent_.host().landlock_abi == 0)
+        co_await remove_temporary_files_of({who.uid});
+    co_return true;
+}
+
 task<> pool::clean_up(member& who, process::exit_reason why) {
     if (who.uid == 0) co_return;
     if (who.box) co_await who.box->close(why);
-    if (who.chosen->uses_host_tmp() || parent_.host().landlock_abi == 0)
-        co_await remove_temporary_files_of({who.uid});
+    const bool is_ours_alone = co_await remove_shared_leftovers(who);
     const io::worker_owned later{std::make_shared<files::freed_later>()};
     const bool is_gone = !who.chosen->private_view && co_await io::offload([&] {
         return homes_.remove_if_untouched(who.id, *later.object);
     });
     if (!is_gone) co_await remove_trees(homes_.removal_order(who.id));
-    uids_.give_back(who.uid);
+    if (is_ours_alone) co_return uids_.give_back(who.uid);
+    log::warn("uid ", who.uid, " is in use outside this server, and is retired; check SBX_UID_RANGE");
 }
 
 task<> pool::tear_down(std::shared_ptr<member> who, process::exit_reason why) {

@@ -44,8 +44,11 @@ running sandbox::start(exec_request request, const std::optional<sys::account>& 
 
     const std::string session = request.session.value_or("");
     const bool saves_session = request.session && std::holds_alternative<shell_line>(request.program);
-    process::launch_order order =
-        plan_launch(request, base_, request.session ? sessions_.find(session) : nullptr, user);
+    const session_state* earlier = request.session ? sessions_.find(session) : nullptr;
+    const environment& inherited = earlier != nullptr ? earlier->env : base_.env;
+    add_implied_variables(request, inherited, user);
+    const auto lent = saves_session ? lent_variables(request.env, inherited) : std::vector<lent_variable>{};
+    process::launch_order order = plan_launch(request, base_, earlier, user);
     std::shared_ptr<sys::unique_fd> state;
     if (saves_session) {
         state = std::make_shared<sys::unique_fd>(sys::make_memory_file({}));
@@ -55,12 +58,12 @@ running sandbox::start(exec_request request, const std::optional<sys::account>& 
     const auto run = std::make_shared<process::command>(keeper_, std::move(request.options));
     running started{request.listed ? commands_.add(std::move(request.name), run) : nullptr,
                     process::output_reader::lead(run)};
-    const auto on_end = [self = shared_from_this(), entry = started.entry, session, state,
+    const auto on_end = [self = shared_from_this(), entry = started.entry, session, state, lent,
                          chose_cwd = request.cwd.has_value()](const process::command& ended) {
         const auto& record = ended.record();
         if (entry) record ? self->commands_.note_finished(*entry) : self->commands_.forget(*entry);
         if (state && record && record->reason == process::exit_reason::exited)
-            self->sessions_.update(session, *state, entry->sequence);
+            self->sessions_.update(session, *state, entry->sequence, lent);
         if (ended.failed_on_directory() && !chose_cwd) self->sessions_.forget_directory(session);
     };
     run->start(std::move(order), on_end);
@@ -74,6 +77,7 @@ task<running> sandbox::run(exec_request request, std::function<bool()> client_ha
         co_await work([&] { user = sys::find_account(*request.user); });
         if (!user) sys::fail_invalid(text::cat("user ", text::quoted(*request.user), " does not exist"));
     }
+    if (base_.before_each_command) co_await work(base_.before_each_command);
     running started = start(std::move(request), user);
     try {
         co_await started.output.run().until_started(std::move(client_has_left));
@@ -116,7 +120,7 @@ task<bool> sandbox::until_idle(io::clock::duration timeout) {
         }
         if (!keeper_->has_left_orphans()) co_return true;
         const io::deadline before_search = last_request_;
-        if (co_await keeper_->parent().signal_descendants(process::supervisor::scope::orphans_only, 0) > 0) {
+        if (co_await keeper_->signal_all(0)) {
             last_orphan = now;
         } else if (leases_.empty() && last_request_ == before_search) {
             co_return true;

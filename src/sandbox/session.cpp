@@ -16,10 +16,20 @@ constexpr std::size_t most_state_bytes = 2 << 20;
 
 std::string with_exit_trap(std::string_view line) {
     // `cat` is handed exactly the exported variables. All on one line, to keep the user's line numbers.
+    // The command may have left aliases, functions or `noclobber` behind.
     return text::cat(
-        "trap '{ set +eux; command -p cat /proc/self/environ && command printf \"\\0\" && command pwd; } "
-        "2>/dev/null >/proc/self/fd/",
-        session_descriptor, "' EXIT; ", line);
+        R"(trap '{ \set +eux; \unset -f command; )"
+        R"({ \command -p cat /proc/self/environ && \command printf "\0" && \command pwd; } >|/proc/self/fd/)",
+        session_descriptor, "; } 2>/dev/null' EXIT; ", line);
+}
+
+std::vector<lent_variable> lent_variables(const environment& given, const environment& inherited) {
+    std::vector<lent_variable> lent;
+    for (const auto& [name, value] : given) {
+        const auto found = inherited.find(name);
+        lent.push_back({name, value, found == inherited.end() ? std::nullopt : std::optional{found->second}});
+    }
+    return lent;
 }
 
 const session_state* sessions::find(std::string_view name) const {
@@ -27,7 +37,8 @@ const session_state* sessions::find(std::string_view name) const {
     return found == recent_.end() ? nullptr : &found->second;
 }
 
-void sessions::update(const std::string& name, sys::fd_view written, std::uint64_t sequence) {
+void sessions::update(const std::string& name, sys::fd_view written, std::uint64_t sequence,
+                      const std::vector<lent_variable>& lent) {
     if (const session_state* known = find(name); known != nullptr && known->left_by > sequence) return;
     const std::string dump = sys::read_at(written, 0, most_state_bytes, "a session");
     const std::size_t divide = dump.rfind('\0');
@@ -41,6 +52,12 @@ void sessions::update(const std::string& name, sys::fd_view written, std::uint64
         state.bytes += bytes_per_variable;
         if (state.bytes > 2 * most_state_bytes) return;
         if (!variable.empty() && variable != "_" && variable != "SHLVL") state.env.emplace(variable, value);
+    }
+    for (const lent_variable& variable : lent) {
+        const auto found = state.env.find(variable.name);
+        if (found == state.env.end() || found->second != variable.value) continue;
+        state.env.erase(found);
+        if (variable.earlier) state.env.emplace(variable.name, *variable.earlier);
     }
     recent_.remove_if([&](const named_state& known) { return known.first == name; });
     recent_.emplace_front(name, std::move(state));

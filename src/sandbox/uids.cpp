@@ -3,13 +3,16 @@
 #include "sbx/sys/directory.hpp"
 #include "sbx/sys/failure.hpp"
 #include "sbx/sys/identity.hpp"
+#include "sbx/sys/random.hpp"
 #include "sbx/text/strings.hpp"
 
 #include <thread>
 
 namespace sbx::sandbox {
 
-uid_allocator::uid_allocator(uid_range range) : range_{range}, next_{range.first} {
+uid_allocator::uid_allocator(uid_range range)
+    : range_{range},
+      next_{range.first + static_cast<uid_t>(sys::random_number() % (range.last - range.first))} {
     const std::string shown = text::cat("SBX_UID_RANGE ", range.first, "-", range.last);
     const std::string path = sys::make_directories("/run", 0755) + "/sbx-server.lock";
     lock_ = sys::open(sys::working_directory, path, O_RDWR | O_CREAT | O_NOFOLLOW, 0600);

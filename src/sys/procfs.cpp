@@ -8,7 +8,6 @@
 
 #include <algorithm>
 #include <array>
-#include <unordered_map>
 
 namespace sbx::sys {
 namespace {
@@ -17,9 +16,25 @@ std::string read_entry(pid_t pid, std::string_view name) {
     const std::string path = text::cat("/proc/", pid, "/", name);
     const unique_fd file = try_open(working_directory, path, O_RDONLY);
     if (!file && (errno == EMFILE || errno == ENFILE || errno == ENOMEM)) fail_with(errno, "open", path);
+    std::string text;
     char buffer[4096];
-    return {buffer,
-            static_cast<std::size_t>(std::max<ssize_t>(::read(file.raw(), buffer, sizeof buffer), 0))};
+    // Only a list of children is longer than one read, and it comes a page at a time.
+    for (ssize_t got = 0; (got = ::read(file.raw(), buffer, sizeof buffer)) > 0;) {
+        text.append(buffer, got);
+        if (text.ends_with('\n')) break;
+    }
+    return text;
+}
+
+std::vector<pid_t> numbered_entries(const std::string& path) {
+    const unique_fd directory = try_open(working_directory, path, O_RDONLY | O_DIRECTORY);
+    if (!directory && (errno == ENOENT || errno == ESRCH || errno == EPERM || errno == EACCES)) return {};
+    check(directory.raw(), "open", path);
+    std::vector<pid_t> pids;
+    for (const directory_entry& entry : read_all_entries(directory)) {
+        if (const auto pid = text::parse_integer<pid_t>(entry.name)) pids.push_back(*pid);
+    }
+    return pids;
 }
 
 std::string_view take_word(std::string_view& rest) {
@@ -46,22 +61,12 @@ std::optional<std::uint64_t> sum_of_kilobytes(pid_t pid, std::string_view file, 
     };
     if (const auto bytes = sum_in(file)) return bytes;
     // Once the first thread has exited, only the others show the memory.
-    const unique_fd tasks = try_open(working_directory, text::cat("/proc/", pid, "/task"), O_RDONLY);
-    if (!tasks) return std::nullopt;
-    const auto threads = read_entries(tasks);
+    const std::vector<pid_t> threads = numbered_entries(text::cat("/proc/", pid, "/task"));
     if (threads.size() < 2) return std::nullopt;
-    return sum_in(text::cat("task/", threads.back().name, "/", file));
+    return sum_in(text::cat("task/", threads.back(), "/", file));
 }
 
 }  // namespace
-
-std::vector<pid_t> list_processes() {
-    std::vector<pid_t> pids;
-    for (const std::string& name : names_in("/proc")) {
-        if (const auto pid = text::parse_integer<pid_t>(name)) pids.push_back(*pid);
-    }
-    return pids;
-}
 
 std::optional<process_stat> read_stat(pid_t pid) {
     const std::string line = read_entry(pid, "stat");
@@ -69,17 +74,20 @@ std::optional<process_stat> read_stat(pid_t pid) {
     if (name_end == line.npos) return std::nullopt;
     std::string_view rest = std::string_view{line}.substr(name_end + 2);
     const std::string_view state = take_word(rest);
-    std::array<long, 21> field{};  // Numbered as in proc(5).
+    std::array<std::uint64_t, 26> field{};  // Numbered as in proc(5).
     for (std::size_t i = 4; i < field.size(); ++i) {
-        field[i] = text::parse_integer<long>(text::take_until(rest, ' ')).value_or(0);
+        field[i] = text::parse_integer<std::uint64_t>(text::take_until(rest, ' ')).value_or(0);
     }
     constexpr std::chrono::milliseconds tick{10};
-    return process_stat{.pid = pid,
-                        .parent = static_cast<pid_t>(field[4]),
+    constexpr std::uint64_t forked_without_exec = 0x40;
+    return process_stat{.parent = static_cast<pid_t>(field[4]),
                         .session = static_cast<pid_t>(field[6]),
                         .dead = (state == "Z" || state == "X") && field[20] <= 1,
-                        .own_cpu = tick * (field[14] + field[15]),
-                        .reaped_cpu = tick * (field[16] + field[17])};
+                        .has_called_exec = (field[9] & forked_without_exec) == 0,
+                        .own_cpu = tick * static_cast<long>(field[14] + field[15]),
+                        .reaped_cpu = tick * static_cast<long>(field[16] + field[17]),
+                        .start_ticks = field[22],
+                        .soft_rss_limit = field[25]};
 }
 
 std::optional<process_owner> read_owner(pid_t pid) {
@@ -93,31 +101,33 @@ std::optional<std::uint64_t> read_hard_lock_limit(pid_t pid) {
     return labelled_number(read_entry(pid, "limits"), "Max file locks", 1);
 }
 
-std::vector<process_stat> descendants_of(pid_t root) {
-    std::unordered_map<pid_t, std::vector<process_stat>> children;
-    for (const pid_t pid : list_processes()) {
-        if (const auto stat = read_stat(pid)) children[stat->parent].push_back(*stat);
+std::vector<pid_t> child_lists::of(pid_t parent) {
+    static const bool kernel_has_lists = ::access("/proc/thread-self/children", F_OK) == 0;
+    if (!kernel_has_lists) {
+        if (!scanned_) {
+            scanned_.emplace();
+            for (const pid_t pid : numbered_entries("/proc")) {
+                if (const auto stat = read_stat(pid)) (*scanned_)[stat->parent].push_back(pid);
+            }
+        }
+        return (*scanned_)[parent];
     }
-    std::vector<process_stat> found = std::exchange(children[root], {});
-    for (std::size_t i = 0; i < found.size(); ++i) {
-        if (const auto node = children.extract(found[i].pid))
-            found.insert(found.end(), node.mapped().begin(), node.mapped().end());
+    const bool has_threads = read_owner(parent).value_or(process_owner{}).threads > 1;
+    std::vector<pid_t> children;
+    for (const pid_t thread :
+         has_threads ? numbered_entries(text::cat("/proc/", parent, "/task")) : std::vector{parent}) {
+        const std::string list = read_entry(parent, text::cat("task/", thread, "/children"));
+        for (std::string_view rest = list; !rest.empty();) {
+            if (const auto pid = text::parse_integer<pid_t>(text::take_until(rest, ' ')))
+                children.push_back(*pid);
+        }
     }
-    return found;
-}
-
-std::map<uid_t, std::vector<pid_t>> processes_of(const std::set<uid_t>& uids) {
-    std::map<uid_t, std::vector<pid_t>> found;
-    for (const pid_t pid : list_processes()) {
-        if (const auto owner = read_owner(pid); owner && uids.contains(owner->uid))
-            found[owner->uid].push_back(pid);
-    }
-    return found;
+    return children;
 }
 
 std::size_t count_tasks_of(uid_t uid) {
     std::size_t tasks = 0;
-    for (const pid_t pid : list_processes()) {
+    for (const pid_t pid : numbered_entries("/proc")) {
         if (const auto owner = read_owner(pid); owner && owner->uid == uid) tasks += owner->threads;
     }
     return tasks;
@@ -129,6 +139,30 @@ std::uint64_t resident_memory(pid_t pid) {
 
 std::optional<std::uint64_t> proportional_memory(pid_t pid) {
     return sum_of_kilobytes(pid, "smaps_rollup", "Pss_Anon:", "Pss_Shmem:");
+}
+
+std::uint64_t peak_resident_kb(pid_t pid) {
+    return labelled_number(read_entry(pid, "status"), "VmHWM:").value_or(0);
+}
+
+// kcmp would tell, but containers refuse it. The core dump filter belongs to an address space, so flip one
+// of its bits in the child, and see whether the parent's follows.
+bool share_memory(pid_t parent, pid_t child) {
+    const auto filter_of = [](pid_t pid) {
+        return text::parse_integer<unsigned>(text::trim(read_entry(pid, "coredump_filter")), 16);
+    };
+    const auto before = filter_of(child);
+    const unique_fd file =
+        try_open(working_directory, text::cat("/proc/", child, "/coredump_filter"), O_WRONLY);
+    if (!file || !before || before != filter_of(parent)) return false;
+    const auto set = [&](unsigned value) {
+        const std::string digits = text::cat(value);
+        return ::write(file.raw(), digits.data(), digits.size()) > 0;
+    };
+    constexpr unsigned shared_dax_pages = 1 << 8;
+    const bool follows = set(*before ^ shared_dax_pages) && filter_of(parent) != before;
+    set(*before);
+    return follows;
 }
 
 }  // namespace sbx::sys

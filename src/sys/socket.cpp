@@ -58,6 +58,17 @@ void collect_listeners(fd_view diagnostics, std::uint8_t family, std::uint16_t p
     }
 }
 
+unique_fd bind_to(const std::string& host, std::uint16_t port, std::string_view operation) {
+    const auto address = socket_address::parse(host, port);
+    if (!address) fail_invalid(text::cat("cannot listen on ", text::quoted(host), ": not an IP address"));
+    const std::string shown = address->to_string();
+    unique_fd socket = own(try_stream_socket(address->family()), operation, shown);
+    set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+    if (address->family() == AF_INET6) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+    check(::bind(socket.raw(), address->data(), address->size()), operation, shown);
+    return socket;
+}
+
 }  // namespace
 
 template <class Address>
@@ -99,6 +110,10 @@ socket_address socket_address::bound_to(fd_view socket) {
     return made;
 }
 
+std::uint16_t socket_address::port() const noexcept {
+    return ntohs(copy_from<sockaddr_in>(&storage_).sin_port);  // It lies at the same place in both families.
+}
+
 bool socket_address::is_loopback() const {
     const std::string shown = to_string();
     return shown.starts_with("127.") || shown.starts_with("[::1]");
@@ -120,22 +135,23 @@ unique_fd try_stream_socket(int family) noexcept {
     return made;
 }
 
-unique_fd listen_on(const std::optional<std::string>& host, std::uint16_t port) {
-    const std::string name = host.value_or(try_stream_socket(AF_INET6) ? "::" : "0.0.0.0");
-    const auto address = socket_address::parse(name, port);
-    if (!address) fail_invalid(text::cat("cannot listen on ", text::quoted(name), ": not an IP address"));
-    const std::string shown = address->to_string();
-    unique_fd listener = own(try_stream_socket(address->family()), "listen on", shown);
-    set_option(listener, SOL_SOCKET, SO_REUSEADDR, 1);
-    if (address->family() == AF_INET6) set_option(listener, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+listening listen_on(const std::optional<std::string>& host, std::uint16_t port, other_addresses others) {
+    const std::string everywhere = try_stream_socket(AF_INET6) ? "::" : "0.0.0.0";
+    unique_fd reservation;
+    if (others == other_addresses::reserved) {
+        reservation = bind_to(everywhere, port, "reserve the port on every address, to listen on");
+        port = socket_address::bound_to(reservation).port();
+    }
+    unique_fd listener = bind_to(host.value_or(everywhere), port, "listen on");
     // Connections inherit these, so a client that vanishes from a quiet one is noticed within two minutes.
     set_option(listener, SOL_SOCKET, SO_KEEPALIVE, 1);
     set_option(listener, IPPROTO_TCP, TCP_KEEPIDLE, 60);
     set_option(listener, IPPROTO_TCP, TCP_KEEPINTVL, 10);
     set_option(listener, IPPROTO_TCP, TCP_KEEPCNT, 6);
-    check(::bind(listener.raw(), address->data(), address->size()), "listen on", shown);
-    check(::listen(listener.raw(), 1 << 16), "listen on", shown);
-    return listener;
+    check(::listen(listener.raw(), 1 << 16), "listen on", socket_address::bound_to(listener).to_string());
+    // Two sockets can share a port while both allow that and at most one listens. From now on none can join.
+    if (reservation) set_option(reservation, SOL_SOCKET, SO_REUSEADDR, 0);
+    return {std::move(listener), std::move(reservation)};
 }
 
 bool has_hung_up(fd_view socket) noexcept {

@@ -20,7 +20,7 @@ public:
 
     process::supervisor& parent() noexcept { return parent_; }
     api::token_host token_host(const token_settings& access) const;
-    bool is_on_loopback() const noexcept { return on_loopback_; }
+    bool is_on_loopback() const noexcept { return address_.is_loopback(); }
 
     // The soft limit on descriptors from before the server raised its own.
     const confine::resource_limit& inherited_descriptor_limit() const noexcept { return descriptor_limit_; }
@@ -44,8 +44,8 @@ private:
     confine::resource_limit descriptor_limit_;
     io::watched_fd signals_;
     process::supervisor parent_;
-    std::string address_;
-    bool on_loopback_ = false;
+    sys::listening port_;
+    sys::socket_address address_;
     http::server server_;
     std::string stop_reason_;
     io::event stopping_;

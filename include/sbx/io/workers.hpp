@@ -15,8 +15,9 @@ namespace sbx::io {
 enum class lane : std::uint8_t {
     brief,  // Usually over in microseconds, so it is tried on the loop's own thread. See `stand_in`.
     bulk,
-    processes,  // Reads /proc. Kept apart, so that a hung volume cannot delay a kill.
-    memory,     // Touches no file, and is kept apart likewise.
+    kills,    // Searches /proc. Each of these three is kept apart, so that nothing else can delay it.
+    samples,  // Measures memory, which can take seconds.
+    memory,   // Touches no file.
 };
 
 // Makes the threads now, while the process limit still has room for them.

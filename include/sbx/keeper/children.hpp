@@ -15,8 +15,8 @@ sys::unique_fd signal_descriptor(std::initializer_list<int> signals);
 // The next pending signal, or 0.
 int take_signal(sys::fd_view signals) noexcept;
 
-// Orphans among this process's descendants become its children.
-void adopt_orphans() noexcept;
+// Orphans among this process's descendants become its children. Older gVisor and emulators refuse.
+bool adopt_orphans() noexcept;
 
 enum class on_stop : std::uint8_t { leave_it, report_it };
 

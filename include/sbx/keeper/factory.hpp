@@ -12,8 +12,8 @@ namespace sbx::keeper {
 // common rules ready, which takes most of a keeper's start out of the client's wait.
 class keeper_factory {
 public:
-    // A keeper talks to the server through the number of `server_socket`, and inherits `child_signals`.
-    keeper_factory(confine::host_policy host, sys::fd_view server_socket, sys::fd_view child_signals);
+    // A keeper talks to the server through the number of `server_socket`.
+    keeper_factory(confine::host_policy host, sys::fd_view server_socket);
 
     // A failure is reported on the socket.
     void start(const confine::policy& wanted, sys::unique_fd socket);
@@ -33,7 +33,6 @@ private:
 
     confine::host_policy host_;
     sys::fd_view server_socket_;
-    sys::fd_view child_signals_;
     std::optional<confine::tree_grants> system_;
     bool filtered_ = false;
     sys::unique_fd spare_;  // Closing it makes the spare exit.

@@ -7,6 +7,6 @@ namespace sbx::keeper {
 
 // The life of one sandbox's parent process, once it is confined: starts commands and reports their
 // ends until the server closes the socket, then kills whatever is left and waits for it.
-void keep(sys::fd_view server, sys::fd_view child_signals, const confine::confinement& confined);
+void keep(sys::fd_view server, const confine::confinement& confined);
 
 }  // namespace sbx::keeper

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "sbx/confine/policy.hpp"
+#include "sbx/keeper/marks.hpp"
 
 #include <sys/types.h>
 
@@ -22,21 +23,19 @@ struct start_keeper {
     void fields(auto& visit) { visit(policy); }
 };
 
-// Kills a uid's processes and removes its SysV objects. Carries a pipe, which gets one byte on success.
+// Removes a uid's SysV objects. Carries a pipe, which gets one byte on success.
 struct purge_uid {
     uid_t uid = 0;
     uid_t spare = 0;
+    time_t since = 0;              // Older objects stay.
+    bool kills_processes = false;  // All that have the uid, whoever started them.
 
-    void fields(auto& visit) { visit(uid, spare); }
+    void fields(auto& visit) { visit(uid, spare, since, kills_processes); }
 };
 
 using helper_request = std::variant<start_keeper, purge_uid>;
 
 // ---- From the server to a keeper. Closing the socket tells it to kill what is left, and exit.
-
-// Tells one command's descendants from all others. It is set as their hard RLIMIT_LOCKS, which the
-// kernel no longer uses, and which survives setuid, setsid and exec.
-using mark = std::uint64_t;
 
 // Where a program is looked for if its environment has no PATH.
 inline constexpr std::string_view system_path =
@@ -46,7 +45,8 @@ struct spawn {
     mark id = 0;
     std::vector<std::string> argv;
     std::vector<std::string> environment;
-    std::string directory;  // Empty: stay where the server is.
+    std::string directory;        // Empty: stay where the server is.
+    bool needs_directory = true;  // If not, it also stays there when that cannot be entered.
     std::vector<int>
         targets;  // The number that each carried descriptor gets. The default stdin is /dev/null.
     bool on_terminal = false;
@@ -58,8 +58,8 @@ struct spawn {
     std::vector<gid_t> groups;
 
     void fields(auto& visit) {
-        visit(id, argv, environment, directory, targets, on_terminal, limits, umask, changes_identity, uid,
-              gid, groups);
+        visit(id, argv, environment, directory, needs_directory, targets, on_terminal, limits, umask,
+              changes_identity, uid, gid, groups);
     }
 };
 

@@ -6,10 +6,15 @@
 // so they are allowed and removed before a uid is reused.
 namespace sbx::keeper {
 
-// Whether anybody has one. Cheap enough to ask at every delete.
-bool sysv_objects_exist() noexcept;
+struct sysv_owner {
+    uid_t uid = 0;
+    time_t since = 0;  // What the uid had before this time is somebody else's.
+};
 
-// The caller's effective uid must be `uid`.
-void remove_sysv_objects(uid_t uid);
+// Takes some milliseconds for each 10,000 objects on the host.
+bool has_sysv_objects(sysv_owner owner) noexcept;
+
+// The caller's effective uid must be the owner's.
+void remove_sysv_objects(sysv_owner owner) noexcept;
 
 }  // namespace sbx::keeper

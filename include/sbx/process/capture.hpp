@@ -1,6 +1,7 @@
 #pragma once
 
 #include "sbx/io/watched_fd.hpp"
+#include "sbx/process/large_pipe.hpp"
 #include "sbx/process/output_filter.hpp"
 
 #include <array>
@@ -21,11 +22,17 @@ public:
     void take_the_rest();
     bool has_open_pipes() const noexcept { return streams_[0].is_open || streams_[1].is_open; }
 
+    // Whether something that is still writing has output waiting, because the lead reader is behind.
+    bool holds_back_a_writer() const noexcept;
+    std::uint64_t total_bytes() const noexcept {
+        return streams_[0].filter.total_bytes() + streams_[1].filter.total_bytes();
+    }
+
     // Closes the pipes unread. A child that finds them so does not run its command.
     void hang_up();
 
-    // Adds a line of the server's own to stderr.
-    void remark(std::string_view line);
+    // Adds a line of the server's own.
+    void remark(source to, std::string_view line);
 
     // Ends the log. Whatever still holds the pipes can go on writing, and is not heard.
     void finish();
@@ -51,7 +58,7 @@ private:
         io::watched_fd pipe;
         bool is_open = false;
         bool paused = false;
-        bool enlarged = false;
+        large_pipe enlarged;
     };
 
     void await_bytes(stream& from);

@@ -37,7 +37,7 @@ struct run_options {
     std::optional<terminal_size> terminal;
     bool merge_stderr = false;
     bool keep_output = false;
-    bool kill_survivors = false;  // The sandbox is closed as soon as the first process exits.
+    bool kill_survivors = false;  // The sandbox is closed as soon as the output has ended.
     output_format format;
 };
 
@@ -64,6 +64,7 @@ public:
     bool has_text_output() const noexcept { return options_.format.is_text; }
     bool keeps_stdin() const noexcept { return options_.keep_stdin || options_.terminal; }
     bool has_started() const noexcept { return started_; }
+    bool is_running() const noexcept { return started_ && !child_->exit && !record_; }
     bool failed_on_directory() const noexcept {
         return child_->start && child_->start->failed == keeper::step::directory;
     }
@@ -71,7 +72,7 @@ public:
     pid_t pid() const noexcept { return child_->visible_pid; }
     keeper::mark mark() const noexcept { return child_->mark; }
 
-    // Begins to kill it and every descendant. The remark, if any, is added to its stderr.
+    // Begins to kill it and every descendant. The remark, if any, is added to its error output.
     void stop(exit_reason why, std::string remark = {});
 
     // The same, but returns once none is left. It also finds those that outlived a finished command.
@@ -95,7 +96,8 @@ private:
     task<> withdraw();
     task<> await_exit(io::deadline until);
     task<> supervise();
-    task<> kill_tree(io::clock::duration grace);
+    task<> await_last_output();
+    task<> kill_tree();
     void finish();
 
     std::shared_ptr<keeper_slot> keeper_;
@@ -103,15 +105,19 @@ private:
     std::shared_ptr<child> child_ = std::make_shared<child>();
     std::shared_ptr<capture> output_;
     input input_;
+    large_pipe large_input_;
     std::function<void(const command&)> on_end_;
     io::deadline asked_at_ = io::clock::now();
     io::deadline deadline_ = io::never;
     io::deadline exited_at_{};
+    io::deadline kill_at_ = io::never;
+    keeper::exit_status killed_tree_;  // What it had used.
     std::optional<exit_reason> end_reason_;
     std::string remark_;
     bool stop_wanted_ = false;
     bool tree_killed_ = false;
     bool started_ = false;
+    bool cut_output_ = false;
     std::exception_ptr start_failure_;
     std::optional<exit_record> record_;
     io::event progressed_;

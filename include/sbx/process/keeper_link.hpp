@@ -59,6 +59,7 @@ private:
     std::function<void()> on_end_;
     channel channel_;
     std::map<keeper::mark, pending_child> children_;
+    std::weak_ptr<child> latest_;
     std::list<socket_answer> socket_answers_;
     std::shared_ptr<const sys::unique_fd> view_root_;
     std::exception_ptr refusal_;

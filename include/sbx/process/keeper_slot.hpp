@@ -1,6 +1,7 @@
 #pragma once
 
 #include "sbx/process/keeper_link.hpp"
+#include "sbx/sys/process_tree.hpp"
 
 #include <memory>
 #include <optional>
@@ -10,13 +11,14 @@ namespace sbx::process {
 // A sandbox's keeper: started on demand, replaced if it dies, and ended with the sandbox.
 class keeper_slot : public std::enable_shared_from_this<keeper_slot> {
 public:
-    keeper_slot(supervisor& parent, confine::policy wanted, std::optional<keeper::purge_uid> own_uid);
+    keeper_slot(supervisor& parent, confine::policy wanted, std::optional<uid_t> own_uid);
+    keeper_slot(const keeper_slot&) = delete;
+    keeper_slot& operator=(const keeper_slot&) = delete;
+    ~keeper_slot();
 
     supervisor& parent() const noexcept { return parent_; }
     const confine::policy& policy() const noexcept { return policy_; }
-    std::optional<uid_t> uid() const noexcept {
-        return own_uid_.transform([](const auto& order) { return order.uid; });
-    }
+    keeper::mark_series& marks() noexcept { return marks_; }
     pid_t keeper_pid() const noexcept { return link_ && !link_->has_ended() ? link_->pid() : 0; }
 
     bool has_processes() const noexcept {
@@ -26,6 +28,13 @@ public:
 
     // If so, the server may have adopted processes that `has_processes` does not know of.
     bool has_left_orphans() const noexcept { return left_orphans_; }
+    bool may_have_processes() const noexcept { return has_processes() || left_orphans_; }
+
+    // One command's first process and all that descend from it, wherever they have been adopted.
+    sys::process_tree tree_of(std::shared_ptr<const child> leader) const;
+
+    // Signals every process of the sandbox. Returns whether any may be alive.
+    task<bool> signal_all(int number);
 
     // Starts the keeper without waiting for it.
     void warm_up();
@@ -46,16 +55,20 @@ public:
 
 private:
     task<> ensure_keeper();
+    std::vector<pid_t> adopters() const;
+    sys::process_tree whole_tree() const;
+    task<> kill_all();
     void keeper_ended();
     static task<> recover(std::shared_ptr<keeper_slot> self);
 
     supervisor& parent_;
     confine::policy policy_;
-    std::optional<keeper::purge_uid> own_uid_;
+    std::optional<uid_t> own_uid_;
+    keeper::mark_series marks_;
     io::event changed_;
     std::unique_ptr<keeper_link> link_;
     bool recovering_ = false;
-    bool left_orphans_ = false;
+    bool left_orphans_;
     bool closed_ = false;
 };
 

@@ -5,7 +5,6 @@
 #include "sbx/process/child.hpp"
 #include "sbx/process/exit_reason.hpp"
 #include "sbx/process/output_log.hpp"
-#include "sbx/process/sweeper.hpp"
 #include "sbx/text/metrics.hpp"
 
 #include <map>
@@ -13,6 +12,8 @@
 #include <set>
 
 namespace sbx::process {
+
+class keeper_slot;
 
 struct command_totals {
     std::size_t running = 0;
@@ -30,35 +31,37 @@ public:
     // Gives the server's end of the new keeper's socket.
     sys::unique_fd start_keeper(const confine::policy& wanted);
 
-    // Returns once the uid has no process and no SysV object. Throws if some process will not die.
+    // Returns once the uid has no SysV object, and no process if it was to kill them. Throws if some stay.
     task<> purge(keeper::purge_uid order);
 
-    // One round of that. Returns whether the helper carried it out in time.
-    task<bool> purge_once(keeper::purge_uid order, io::deadline until);
+    // Signals the processes of every sandbox. Returns whether any may be alive.
+    task<bool> signal_commands(int number);
 
-    enum class scope : std::uint8_t { all_commands, orphans_only };
+    // The helper and the keepers.
+    std::set<pid_t> own_processes() const;
 
-    // Signals every descendant but the helper and the keepers. Returns how many took it.
-    task<std::size_t> signal_descendants(scope which, int number);
-    task<> kill_descendants(scope which);
+    // If not, orphans pass to the init, and only their marks tell whose they are.
+    bool adopts_orphans() const noexcept { return adopts_orphans_; }
 
     // If a keeper dies its children become the server's, and their exits are reported from here.
     std::map<pid_t, std::weak_ptr<child>> children;
     std::set<pid_t> keeper_pids;
+    std::set<keeper_slot*> slots;
 
-    sweeper trees;
     output_budget budget;
     command_totals totals;
 
 private:
     void start_helper();
     void ask_helper(const keeper::helper_request& request, sys::unique_fd carried);
+    task<bool> purge_once(keeper::purge_uid order, io::deadline until);
     void reap();
 
     confine::host_policy host_;
     io::watched_fd child_signals_;
     std::unique_ptr<channel> helper_;
     pid_t helper_pid_ = 0;
+    bool adopts_orphans_;
 };
 
 }  // namespace sbx::process

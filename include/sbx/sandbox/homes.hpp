@@ -27,10 +27,13 @@ public:
     // Makes the trees, empty.
     static void make(const std::vector<files::tree>& trees, uid_t owner);
 
-    // Adds the directories that the environment names, unless a copy brought them.
-    static void furnish(const files::tree& home, uid_t owner);
+    // Adds the directories that the environment names, unless they are there.
+    static void make_own_directories(const std::string& home, uid_t owner);
 
-    // Removes a home that holds only what `furnish` made, with no descriptor. Returns whether it is gone.
+    // The same before a command, which must start even if the disk is full or the home is closed.
+    static void restore_own_directories(const std::string& home, uid_t owner);
+
+    // Removes a home that holds only those, with no descriptor. Returns whether it is gone.
     bool remove_if_untouched(const std::string& id, files::freed_later& later) const;
 
     // The owner of each home that is there now, by id. Root means that it was never handed over.

@@ -15,7 +15,8 @@ namespace sbx::sandbox {
 struct member {
     std::string id;
     std::string token;
-    uid_t uid = 0;  // 0 until it has one.
+    std::string account;  // What its commands call their user.
+    uid_t uid = 0;        // 0 until it has one.
     std::shared_ptr<const settings> chosen;
     std::chrono::system_clock::time_point created_at = std::chrono::system_clock::now();
     std::shared_ptr<sandbox> box;
@@ -27,6 +28,6 @@ using members = std::map<std::string, std::shared_ptr<member>, std::less<>>;
 
 // Turns a member's settings into its policy, its file root and its commands' profile.
 std::shared_ptr<sandbox> assemble(const member& who, std::vector<files::tree> trees,
-                                  process::supervisor& parent, uid_t spare_uid, const environment& passed);
+                                  process::supervisor& parent, const environment& passed);
 
 }  // namespace sbx::sandbox

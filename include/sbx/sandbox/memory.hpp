@@ -15,7 +15,7 @@ struct usage {
 
 task<usage> measure(const member& who);
 
-// Holds each sandbox to `max_mem_mb` without cgroups, by sampling the whole host's processes. It
+// Holds each sandbox to `max_mem_mb` without cgroups, by sampling its keeper's descendants. It
 // looks often while memory is changing, seldom while it is not, and never while nothing runs.
 class memory_guard {
 public:

@@ -14,6 +14,7 @@ struct pool_options {
     uid_range uids;
     environment passed;  // Host variables that sandboxes inherit.
     settings defaults;
+    std::optional<std::string> token_file;  // Canonical.
 };
 
 // Many sandboxes on one host, each with a uid and a home.
@@ -46,11 +47,13 @@ private:
     using batch = std::vector<std::shared_ptr<member>>;
 
     task<> clear_leftovers();
+    path_policy path_context() const;
 
     task<batch> build(settings wanted, std::size_t count);
     task<> build_one(member& who, const member* source, std::size_t batch_size);
     task<> tear_down(std::shared_ptr<member> who, process::exit_reason why);
     task<> tear_down_all(batch doomed, process::exit_reason why);
+    task<bool> remove_shared_leftovers(const member& who);
     task<> clean_up(member& who, process::exit_reason why);
 
     task<> evict_when_idle(std::shared_ptr<member> who);

@@ -3,6 +3,7 @@
 #include "sbx/process/command.hpp"
 #include "sbx/process/table.hpp"
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -33,10 +34,12 @@ struct exec_request {
 // What a sandbox gives to each of its commands.
 struct profile {
     environment env;
-    std::string directory;  // Empty: the server's.
+    std::string directory;            // Empty: the server's.
+    bool may_lose_directory = false;  // If it cannot be entered, commands start in the server's.
     std::vector<confine::resource_limit> limits;
     int umask = -1;
     std::optional<uid_t> uid;
+    std::function<void()> before_each_command;  // May be empty, and may wait on a disk.
 };
 
 }  // namespace sbx::sandbox

@@ -22,13 +22,22 @@ inline constexpr int session_descriptor = 198;
 
 std::string with_exit_trap(std::string_view line);
 
+// A variable that a request sets for its one command.
+struct lent_variable {
+    std::string name;
+    std::string value;
+    std::optional<std::string> earlier;
+};
+std::vector<lent_variable> lent_variables(const environment& given, const environment& inherited);
+
 class sessions {
 public:
     const session_state* find(std::string_view name) const;
 
     // Takes what the trap wrote. If it did not run to its end, or a later command has already
-    // ended, the session stays as it was.
-    void update(const std::string& name, sys::fd_view written, std::uint64_t sequence);
+    // ended, the session stays as it was. So does each lent variable that the command did not change.
+    void update(const std::string& name, sys::fd_view written, std::uint64_t sequence,
+                const std::vector<lent_variable>& lent);
     void forget_directory(std::string_view name);
 
 private:

@@ -37,7 +37,16 @@ obstacles known_obstacles(const confine::host_policy& host);
 // Refuses what the host cannot enforce.
 void check_features(const settings& wanted, const obstacles& missing);
 
-// Makes the paths canonical, and refuses any that would uncover what the host hides. Reads the disk.
-void check_paths(settings& wanted, const confine::host_policy& host, const std::string& homes);
+// What a request's paths are judged against.
+struct path_policy {
+    const std::vector<std::string>& hidden;
+    const std::string& homes;
+    const std::optional<std::string>& token_file;
+    uid_t stranger;  // Owns no file, like a sandbox's uid.
+};
+
+// Makes the paths canonical. Refuses any that would uncover what the host hides, or that a sandbox could
+// not reach. Reads the disk.
+void check_paths(settings& wanted, const path_policy& host);
 
 }  // namespace sbx::sandbox

@@ -10,7 +10,7 @@ namespace sbx::sandbox {
 
 struct uid_range {
     uid_t first = 20000;
-    uid_t last = 64999;
+    uid_t last = 59999;  // systemd hands out the uids above.
 
     bool contains(uid_t uid) const noexcept { return uid >= first && uid <= last; }
 
@@ -18,7 +18,8 @@ struct uid_range {
     uid_t spare() const noexcept { return last; }
 };
 
-// Hands out uids in rotation, so that each rests as long as possible. Safe on any thread.
+// Hands out uids in rotation, so that each rests as long as possible. It starts at random, because the
+// kernel counts the processes of a uid across containers. Safe on any thread.
 class uid_allocator {
 public:
     // Locks the range against other servers on this machine.

@@ -20,6 +20,7 @@ public:
     static socket_address bound_to(fd_view socket);
 
     int family() const noexcept { return storage_.ss_family; }
+    std::uint16_t port() const noexcept;
     bool is_loopback() const;
     std::string to_string() const;
     const sockaddr* data() const noexcept { return reinterpret_cast<const sockaddr*>(&storage_); }
@@ -36,8 +37,15 @@ private:
 // Non-blocking. TCP sockets have no Nagle delay. On failure it is empty and errno is set.
 unique_fd try_stream_socket(int family) noexcept;
 
+enum class other_addresses : std::uint8_t { left_free, reserved };
+
+struct listening {
+    unique_fd socket;
+    unique_fd reservation;  // While it is open, nobody else can have the port, on any address.
+};
+
 // With no host: every address, IPv6 and IPv4.
-unique_fd listen_on(const std::optional<std::string>& host, std::uint16_t port);
+listening listen_on(const std::optional<std::string>& host, std::uint16_t port, other_addresses others);
 
 // Whether the other end has closed, even if data of its is still unread.
 bool has_hung_up(fd_view socket) noexcept;

@@ -107,3 +107,24 @@ def test_a_command_that_ends_late_does_not_undo_later_ones(box, state):
     release(box)
     assert finished(box, name)["exit_code"] == 0
     assert box.sh(SHOW, session="main") == f"{box.home}/other 2\n"
+
+
+def test_a_requests_variables_are_for_that_command_alone(box):
+    box.sh("export KEPT=session REPLACED=session", session="s")
+    lent = {"SECRET": "request", "KEPT": "request", "REPLACED": "request"}
+    assert box.sh("echo $SECRET $KEPT; export REPLACED=command", session="s", env=lent) == "request request\n"
+    box.sh("true", session="s", pty={})
+    assert (
+        box.sh("echo ${SECRET-none} $KEPT $REPLACED ${TERM-none}", session="s")
+        == "none session command none\n"
+    )
+
+
+@pytest.mark.parametrize(
+    "habit",
+    ["set -C", "set -eufaC", "alias command=false set=false", "command() { :; }", "IFS=/; PATH=/nowhere"],
+)
+def test_the_state_is_kept_whatever_the_command_does_to_its_shell(box, habit):
+    result = box.run(f"cd /usr; export MODE=kept; {habit}", session="s")
+    assert (result.exit_code, result.stderr) == (0, "")
+    assert box.sh("echo $MODE $PWD", session="s") == "kept /usr\n"

@@ -1,5 +1,6 @@
 """Reaping, shutdown, and the loss of the server's own helper processes."""
 
+import json
 import os
 import shutil
 import signal
@@ -56,6 +57,19 @@ def test_shutdown_kills_after_two_seconds_and_waits_for_no_client(server, box):
         assert time.monotonic() - signalled >= 2
         assert server.wait(10) == 0
     wait_for_sleepers(server)
+
+
+def test_shutdown_waits_for_a_slow_client_to_get_its_exit(server, box):
+    with box.start("yes") as stream:
+        stream.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
+        time.sleep(0.5)
+        os.kill(server.pid, signal.SIGTERM)
+        for _ in range(10):
+            assert stream.response.read(100_000)
+            time.sleep(0.2)
+        assert server.exit_status is None
+        assert json.loads(stream.response.read().splitlines()[-1])["reason"] == "shutdown"
+    assert server.wait() == 0
 
 
 def test_a_crash_takes_the_commands_with_it(start_server):

@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+import pwd
 import re
 import socket
 
@@ -208,3 +209,18 @@ def test_health_subcommand_follows_the_server(machine, server):
     assert machine.run(**probe).returncode == 0
     server.stop()
     assert machine.run(**probe).returncode == 1
+
+
+def test_commands_start_in_the_directory_of_that_name(start_server, machine):
+    box = start_server(setup="mkdir app", wrapper=["env", "-C", "app"]).box()
+    app = f"{machine.work}/app"
+    box.sh(f"rm -rf {app}")
+    box.sh(f"mkdir -p {app}/sub; echo new > {app}/file")
+    assert box.sh("cat file; pwd -P") == f"new\n{app}\n"
+    assert box.sh("pwd -P", cwd="sub") == f"{app}/sub\n"
+
+
+@pytest.mark.parametrize("given", [None, ""])
+def test_a_server_with_no_home_gives_commands_that_of_its_account(start_server, given):
+    box = start_server(env={"HOME": given}).box()
+    assert box.sh("echo $HOME") == pwd.getpwuid(0).pw_dir + "\n"

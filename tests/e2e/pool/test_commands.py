@@ -3,10 +3,8 @@
 import shutil
 
 import pytest
-from support import wait_until
 from support.machine import SYSTEM_PATH
-from support.pool import leave_running, only_process, processes_of
-from support.steps import wait_for_sleepers
+from support.pool import leave_running, only_process
 
 
 def environment(box, **fields):
@@ -98,10 +96,17 @@ def test_an_address_sanitizer_binary_runs(box):
     assert box.sh("gcc -fsanitize=address main.c && ./a.out") == "sanitized\n"
 
 
-def test_a_command_that_sheds_its_mark_outlives_its_kill_but_not_its_sandbox(box):
-    command = box.spawn("prlimit --locks=0 setsid --fork sleep 600; exec sleep 601")
-    wait_for_sleepers(box.server, 600, 601)
-    box.delete(f"/processes/{command['id']}").ok()
-    wait_until(lambda: [process.command for process in processes_of(box)] == ["sleep 600"])
-    box.delete("").ok()
-    assert processes_of(box) == []
+@pytest.mark.parametrize(
+    "steps",
+    [
+        ["git clean -qfd; {use}"],
+        ["git clean -qfdx", "{use}"],
+        ["rm -rf .tmp .sbx/proxy", "git clean -qfd; {use}"],
+    ],
+    ids=["git clean", "git clean -x", "rm"],
+)
+def test_cleaning_the_home_leaves_the_temporary_and_proxy_directories(box, steps):
+    require_program("git")
+    box.sh("git init -q")
+    for step in steps:
+        box.sh(step.format(use='mktemp && touch "$SBX_PROXY_DIR/x"'))

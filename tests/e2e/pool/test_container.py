@@ -36,4 +36,4 @@ def test_the_default_settings_work_in_a_default_container():
     assert done.returncode == 0, done.stderr
     (made,) = json.loads(done.stdout)["sandboxes"]
     assert (made["home"], made["confinement"]) == (f"/sbx/homes/{made['id']}", "landlock")
-    assert 20000 <= made["uid"] < 64999
+    assert 20000 <= made["uid"] < 59999

@@ -3,7 +3,6 @@
 import socket
 
 import pytest
-from support.client import Client
 from support.pool import attempt, create, leave_running, serve
 from support.server import free_port
 
@@ -94,11 +93,10 @@ def test_a_kernel_without_tcp_rules_refuses_the_socket_instead(start_server):
     assert [attempt(server.box(network=policy), knock) for policy in ("none", "all")] == ["EACCES", "ok"]
 
 
-def test_a_port_taken_without_bind_can_still_answer(server):
-    box = server.box(network="none")
-    setup = "s = socket.socket(); s.listen(); os.mkdir(f'port-{s.getsockname()[1]}')"
-    leave_running(box, setup, "answer(s, 'inbound')")
-    assert Client(int(box.sh("ls").removeprefix("port-"))).get("/").body == b"inbound"
+def test_no_port_can_be_taken_without_bind(server):
+    ways = ["socket.socket().listen()", "socket.socket(socket.AF_INET6).listen()"]
+    assert attempt(server.box(network="none"), *ways, "listen('own.sock')") == ["EACCES", "EACCES", "ok"]
+    assert attempt(server.box(network="none", listen=True), *ways) == ["ok", "ok"]
 
 
 def test_the_variable_is_a_pools_default(start_server):

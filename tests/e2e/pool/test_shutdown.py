@@ -7,8 +7,10 @@ import subprocess
 import time
 
 import pytest
+from faults.inject import slow_calls
 from support import wait_until
 from support.pool import as_uid, assert_empty, attempt, homes, leave_running, processes_of, sandbox_processes
+from support.server import require_namespaces
 
 DAEMON = "setsid sleep 600 >/dev/null 2>&1 &"
 
@@ -100,3 +102,19 @@ def test_the_next_start_clears_only_what_the_server_left(start_server, machine, 
     wait_until(lambda: {p.uid for p in sandbox_processes(server)} == {in_range, out_of_range})
     assert [bystander.poll() for bystander in bystanders] == [None, None]
     machine.sh(f"ls linked/file; cd ../homes; ls lost+found notes {foreign_home}/file")
+
+
+@pytest.mark.scale
+def test_a_stop_waits_for_homes_that_take_long_to_remove(server, box):
+    box.sh("for i in $(seq 10); do mkdir $i; (cd $i; touch $(seq 300)); done")
+    with slow_calls(server, "unlinkat", 0.003):  # Nine seconds at the least.
+        os.kill(server.pid, signal.SIGTERM)
+        assert server.wait(30) == 0
+    assert homes(server.machine) == set()
+
+
+def test_a_stop_that_leaves_a_home_behind_says_so(server, box):
+    require_namespaces("the test mounts")
+    server.machine.sh(f"mkdir {box.home}/busy; mount -n -t tmpfs tmpfs {box.home}/busy")
+    assert server.stop() == 1
+    assert box.id in server.log.rpartition("shutting down")[2]

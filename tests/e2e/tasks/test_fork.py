@@ -160,3 +160,10 @@ def test_a_virtualenv_and_the_writable_trees_survive_in_a_private_view(pool):
     assert " from /home/sandbox/venv/lib/" in copy.sh("venv/bin/pip --version")
     assert copy.sh(". venv/bin/activate; command -v python") == "/home/sandbox/venv/bin/python\n"
     assert copy.sh("cd /testbed; cat state; git status --short") == "prepared\n?? state\n"
+
+
+def test_a_fork_in_a_private_view_keeps_its_sources_user_name(pool, private_view):
+    names = "whoami; id -gn; echo $USER; echo $LOGNAME"
+    source = pool.box(view="private")
+    grandchild = pool.box(**{"from": pool.box(**{"from": source.id}).id})
+    assert grandchild.sh(names) == source.sh(names) == f"sbx-{source.id}\n" * 4
