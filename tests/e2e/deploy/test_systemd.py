@@ -1,12 +1,13 @@
 """The unit, checked by systemd's own tools. No service manager runs it."""
 
+import json
 import re
 
 import pytest
 from grant_client import GrantClient
 from support.server import SECRET
 
-from .tools import DOCKER, output_of, program
+from .tools import DOCKER, LONGEST_SHUTDOWN_SECONDS, output_of, program
 
 pytestmark = pytest.mark.static_only
 
@@ -27,6 +28,20 @@ def test_systemd_accepts_the_unit(machine):
 def test_systemd_rates_the_unit_as_hardened():
     # The threshold is in tenths: an exposure of 2.0, where a bare unit has 9.6.
     output_of(program("systemd-analyze"), "security", "--offline=true", "--threshold=20", UNIT)
+
+
+def test_systemd_outwaits_the_longest_shutdown():
+    (timeout,) = re.findall(r"^TimeoutStopSec=(.*)", UNIT.read_text(), re.MULTILINE)
+    microseconds = re.search(r"s: (\d+)", output_of(program("systemd-analyze"), "timespan", timeout))[1]
+    assert int(microseconds) > LONGEST_SHUTDOWN_SECONDS * 10**6
+
+
+def test_the_unit_leaves_openat2_to_commands():
+    # Recent builds of GNU tar cannot unpack without it. RestrictSUIDSGID refuses it, also when implied.
+    report = output_of(program("systemd-analyze"), "security", "--offline=true", "--json=short", UNIT)
+    (restricted,) = (row["set"] for row in json.loads(report) if row["json_field"] == "RestrictSUIDSGID")
+    (allowed,) = re.findall(r"^SystemCallFilter=(.*)", UNIT.read_text(), re.MULTILINE)
+    assert not restricted and "openat2" in expand_calls(allowed.split())
 
 
 def test_sysusers_makes_the_account_of_the_unit(tmp_path):

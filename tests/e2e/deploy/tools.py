@@ -1,6 +1,7 @@
 """Finds and runs the outside programs of these tests, and reads the deployment files."""
 
 import json
+import re
 import shutil
 import subprocess
 
@@ -11,6 +12,7 @@ from support.server import SECRET, TOKEN
 
 DOCKER = REPO / "docker"
 SEARCH_PATH = f"{REPO}/.toolchain/deploy/bin:{SYSTEM_PATH}"
+LONGEST_SHUTDOWN_SECONDS = 25
 
 
 def program(name):
@@ -35,7 +37,26 @@ def compose_project(mode):
     return json.loads(output_of(*compose_command(mode), env=secrets))
 
 
+def workload(name):
+    """The spec of the last object in docker/kubernetes/<name>.yaml."""
+    *_, last = yaml.safe_load_all((DOCKER / f"kubernetes/{name}.yaml").read_text())
+    return last["spec"]
+
+
 def pod_template(name):
-    """The pod spec in docker/kubernetes/<name>.yaml."""
-    *_, workload = yaml.safe_load_all((DOCKER / f"kubernetes/{name}.yaml").read_text())
-    return (workload["spec"].get("template") or workload["spec"]["podTemplate"])["spec"]
+    spec = workload(name)
+    return (spec.get("template") or spec["podTemplate"])["spec"]
+
+
+def environment_of(container, labels):
+    """A container's variables, as the kubelet resolves them in a pod with these labels."""
+    variables = {}
+    for each in container.get("env", []):
+        if "value" in each:
+            value = re.sub(r"\$\((\w+)\)", lambda name: variables.get(name[1], name[0]), each["value"])
+        elif field := each["valueFrom"].get("fieldRef"):
+            value = labels[re.fullmatch(r"metadata\.labels\['(.*)'\]", field["fieldPath"])[1]]
+        else:
+            value = TOKEN
+        variables[each["name"]] = value
+    return variables
