@@ -9,5 +9,6 @@ services:
       - 127.0.0.1:49983:49983
     security_opt:
       - no-new-privileges
+    stop_grace_period: 30s  # A shutdown takes at most 25 s.
     mem_limit: 4g
     pids_limit: 4096

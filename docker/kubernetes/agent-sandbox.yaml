@@ -4,10 +4,12 @@ kind: SandboxTemplate
 metadata:
   name: sbx-dedicated
 spec:
+  service: true  # The DNS name by which the router finds a sandbox.
   podTemplate:
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
+      terminationGracePeriodSeconds: 30  # A shutdown takes at most 25 s.
       securityContext:
         runAsNonRoot: true
         runAsUser: 1000
@@ -33,6 +35,8 @@ spec:
           env:
             - name: HOME
               value: /workspace
+            - name: SBX_PORT  # The router's default, and the only one that its sample NetworkPolicy reaches.
+              value: "8888"
             - name: SBX_TOKEN
               valueFrom:
                 secretKeyRef:
@@ -40,7 +44,7 @@ spec:
                   key: token
           ports:
             - name: http
-              containerPort: 49983
+              containerPort: 8888
           securityContext: *unprivileged
           readinessProbe:
             httpGet:

@@ -29,7 +29,7 @@ spec:
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false  # A Service named `sbx` would otherwise set SBX_PORT.
-      terminationGracePeriodSeconds: 30
+      terminationGracePeriodSeconds: 30  # A shutdown takes at most 25 s.
       securityContext:
         seccompProfile:
           type: RuntimeDefault
@@ -45,6 +45,17 @@ spec:
           volumeMounts:
             - name: server
               mountPath: /opt/sbx
+        - name: make-tmp
+          image: sbx-server
+          command: [mkdir, -p, -m, "1777", /sbx/tmp, /sbx/var-tmp]
+          securityContext:
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop: [ALL]
+          volumeMounts:
+            - name: homes
+              mountPath: /sbx
       containers:
         - name: host
           image: python:3.12-slim  # Any image: its programs are what sandboxes can run.
@@ -52,8 +63,18 @@ spec:
           env:
             - name: SBX_HOST_MODE
               value: "1"
+            # At the memory limit the kernel kills the whole container, so 12 x 512 MiB is three quarters of it.
             - name: SBX_CAPACITY
-              value: "64"
+              value: "12"
+            - name: SBX_SANDBOX_DEFAULTS
+              value: '{"max_mem_mb":512}'
+            # The kernel counts a uid's processes across a node, so each replica has uids of its own.
+            - name: POD_INDEX
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.labels['apps.kubernetes.io/pod-index']
+            - name: SBX_UID_RANGE
+              value: 2$(POD_INDEX)000-2$(POD_INDEX)999
             - name: SBX_TOKEN_FILE
               value: /run/secrets/sbx/token
           ports:
@@ -91,6 +112,13 @@ spec:
               readOnly: true
             - name: homes
               mountPath: /sbx
+            # For `shared_tmp`. The container's own directories are on the node's disk.
+            - name: homes
+              mountPath: /tmp
+              subPath: tmp
+            - name: homes
+              mountPath: /var/tmp
+              subPath: var-tmp
       volumes:
         - name: server
           emptyDir: {}
@@ -98,6 +126,11 @@ spec:
           secret:
             secretName: sbx-token
             defaultMode: 0400
-        - name: homes
-          emptyDir:
-            sizeLimit: 50Gi
+        - name: homes  # When this is full, writes fail. A full emptyDir would get the pod evicted.
+          ephemeral:
+            volumeClaimTemplate:
+              spec:
+                accessModes: [ReadWriteOnce]
+                resources:
+                  requests:
+                    storage: 50Gi

@@ -13,11 +13,21 @@ from support.container import Podman
 from support.machine import BINARY, REPO
 from support.server import SECRET, TOKEN
 
-from .tools import DOCKER, compose_command, compose_project, pod_template, program
+from .tools import (
+    DOCKER,
+    LONGEST_SHUTDOWN_SECONDS,
+    compose_command,
+    compose_project,
+    environment_of,
+    pod_template,
+    program,
+    workload,
+)
 
 pytestmark = [pytest.mark.static_only, pytest.mark.needs_root("to give podman its own account and network")]
 
 PORT, GRANT_PORT = 49983, 8090
+ROUTER_PORT = 8888  # The one port that the sample policy of agent-sandbox's router lets it reach.
 EFFECTIVE_CAPABILITIES = "sed -n 's/^CapEff:.//p' /proc/1/status"
 
 
@@ -35,7 +45,7 @@ def podman():
         root = podman.make_directory("busybox")
         (root / "bin").mkdir()
         shutil.copy(busybox, root / "bin")
-        steps = ['RUN ["/bin/busybox", "--install", "-s", "/bin"]', "RUN mkdir -m 1777 /tmp"]
+        steps = ['RUN ["/bin/busybox", "--install", "-s", "/bin"]', "RUN mkdir -p -m 1777 /tmp /var/tmp"]
         (root / "Containerfile").write_text("\n".join(["FROM scratch", "COPY bin /bin", *steps]))
         podman.run("build", "--network=none", "--tag=busybox", root)
 
@@ -89,12 +99,12 @@ def compose_arguments(mode):
     return [*arguments, f"--user={service.get('user', 0)}", service["image"]]
 
 
-def dedicated_box():
-    return Box(Client(PORT, TOKEN), "/v1", home=None)
+def dedicated_box(port=PORT):
+    return Box(Client(port, TOKEN), "/v1", home=None)
 
 
-def pool_box():
-    (created,) = Client(PORT, TOKEN).post("/v1/sandboxes").ok()["sandboxes"]
+def pool_box(**fields):
+    (created,) = Client(PORT, TOKEN).post("/v1/sandboxes", json=fields).ok()["sandboxes"]
     assert created["confinement"] == "landlock"
     prefix = f"/v1/sandboxes/{created['id']}"
     return Box(Client(PORT, created["token"]), prefix, created["home"], info=created)
@@ -111,6 +121,29 @@ def test_compose_insists_on_a_secret(mode):
     refused = subprocess.run(compose_command(mode), env={}, capture_output=True, text=True)
     assert refused.returncode != 0 and "required variable" in refused.stderr
     assert {TOKEN, SECRET} & set(compose_project(mode)["services"]["sandbox"]["environment"].values())
+
+
+@pytest.mark.parametrize("mode", ["dedicated", "pool"])
+def test_compose_outwaits_the_longest_shutdown(mode):
+    period = compose_project(mode)["services"]["sandbox"].get("stop_grace_period", "10s")
+    assert int(period.removesuffix("s")) > LONGEST_SHUTDOWN_SECONDS
+
+
+def assert_a_full_pool_fits(memory_bytes):
+    """Fills the running pool, and gives its sandboxes' settings. A quarter of the memory must be spare."""
+    host = Client(PORT, TOKEN)
+    made = host.post("/v1/sandboxes", json={"count": 4096}).ok()
+    assert made["rejected"] > 0
+    sandboxes = [host.get(f"/v1/sandboxes/{each['id']}").ok() for each in made["sandboxes"]]
+    assert sum(each["max_mem_mb"] for each in sandboxes) <= (memory_bytes >> 20) * 3 / 4
+    return sandboxes
+
+
+def test_a_full_compose_pool_stays_within_its_limits(run):
+    service = compose_project("pool")["services"]["sandbox"]
+    run(*compose_arguments("pool"))
+    sandboxes = assert_a_full_pool_fits(int(service["mem_limit"]))
+    assert sum(each["max_procs"] for each in sandboxes) <= service["pids_limit"] * 3 / 4
 
 
 def test_the_grant_service_is_cut_off_and_bounded():
@@ -167,29 +200,65 @@ def pod_arguments(pod, container, volumes):
     arguments = [f"--user={security['runAsUser']}", "--entrypoint=", "--security-opt=no-new-privileges"]
     for verb in ("drop", "add"):
         arguments += [f"--cap-{verb}={name}" for name in security["capabilities"].get(verb, [])]
-    arguments += [f"--env={each['name']}={each.get('value', TOKEN)}" for each in container.get("env", [])]
+    variables = environment_of(container, {"apps.kubernetes.io/pod-index": "2"})
+    arguments += [f"--env={name}={value}" for name, value in variables.items()]
     for mount in container["volumeMounts"]:
-        access = "ro" if mount.get("readOnly") else "rw"
-        arguments.append(f"--volume={volumes[mount['name']]}:{mount['mountPath']}:{access}")
+        source = volumes[mount["name"]] / mount.get("subPath", "")
+        arguments.append(f"--volume={source}:{mount['mountPath']}:{'ro' if mount.get('readOnly') else 'rw'}")
     image = "sbx-server" if container["image"] == "sbx-server" else "busybox"
     return [*arguments, f"--workdir={container.get('workingDir', '/')}", image, *container["command"]]
 
 
-@pytest.mark.parametrize(("name", "make_box"), [("agent-sandbox", dedicated_box), ("pool", pool_box)])
-def test_a_pod_copies_the_server_into_an_image_that_lacks_it(run, podman, name, make_box):
-    pod, volumes = pod_template(name), {}
-    for volume in pod["volumes"]:
-        # As the kubelet makes them: an emptyDir is open to all.
-        directory = volumes[volume["name"]] = podman.make_directory(f"{name}-{volume['name']}", 0o777)
-        if "secret" in volume:
-            (directory / "token").write_text(TOKEN)
-            (directory / "token").chmod(volume["secret"]["defaultMode"])
-            shutil.chown(directory / "token", podman.account.pw_uid, podman.account.pw_gid)
+@pytest.fixture
+def start_pod(run, podman, request):
+    """start_pod(name) does the kubelet's work for that manifest. It gives the container and the volumes."""
 
-    podman.run("run", "--rm", "--network=none", *pod_arguments(pod, *pod["initContainers"], volumes))
-    (main,) = pod["containers"]
-    container = run(*pod_arguments(pod, main, volumes))
-    probe = Client(main["ports"][0]["containerPort"]).get(main["readinessProbe"]["httpGet"]["path"])
-    assert probe.status == 200
-    assert_serves(make_box())
+    def start(name):
+        pod, volumes = pod_template(name), {}
+        for volume in pod["volumes"]:
+            # An emptyDir is open to all, and a new file system is root's.
+            mode = 0o755 if "ephemeral" in volume else 0o777
+            directory = podman.make_directory(f"{request.node.name}-{volume['name']}", mode)
+            volumes[volume["name"]] = directory
+            if "secret" in volume:
+                (directory / "token").write_text(TOKEN)
+                (directory / "token").chmod(volume["secret"]["defaultMode"])
+                shutil.chown(directory / "token", podman.account.pw_uid, podman.account.pw_gid)
+
+        for step in pod["initContainers"]:
+            podman.run("run", "--rm", "--network=none", *pod_arguments(pod, step, volumes))
+        (main,) = pod["containers"]
+        container = run(*pod_arguments(pod, main, volumes))
+        probe = Client(main["ports"][0]["containerPort"]).get(main["readinessProbe"]["httpGet"]["path"])
+        assert probe.status == 200
+        return container, volumes
+
+    return start
+
+
+def test_the_pool_pod_copies_the_server_into_an_image_that_lacks_it(start_pod):
+    container, _ = start_pod("pool")
+    assert_serves(pool_box())
     container.assert_stops_cleanly()
+
+
+def test_the_agent_sandbox_pod_serves_where_the_router_looks(start_pod):
+    container, _ = start_pod("agent-sandbox")
+    assert_serves(dedicated_box(ROUTER_PORT))
+    container.assert_stops_cleanly()
+
+
+def test_the_agent_sandbox_template_asks_for_the_name_that_the_router_resolves():
+    assert workload("agent-sandbox").get("service") is True
+
+
+def test_a_full_pool_pod_stays_within_its_memory_limit(start_pod):
+    (host,) = pod_template("pool")["containers"]
+    start_pod("pool")
+    assert_a_full_pool_fits(int(host["resources"]["limits"]["memory"].removesuffix("Gi")) << 30)
+
+
+def test_a_pool_pods_sandboxes_keep_their_files_off_the_nodes_disk(start_pod):
+    _, volumes = start_pod("pool")
+    pool_box(shared_tmp=True).sh("touch ~/written /tmp/written /var/tmp/written")
+    assert len(list(volumes["homes"].rglob("written"))) == 3

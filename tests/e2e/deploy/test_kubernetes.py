@@ -1,5 +1,6 @@
-"""The manifests, against a real kube-apiserver and etcd. No kubelet runs, so no pod starts."""
+"""The manifests, against a real Kubernetes control plane. No kubelet runs, so no pod starts."""
 
+import itertools
 import json
 import os
 import subprocess
@@ -9,18 +10,26 @@ import pytest
 from support import wait_until
 from support.machine import REPO
 
-from .tools import DOCKER, pod_template, program
+from .tools import DOCKER, LONGEST_SHUTDOWN_SECONDS, environment_of, pod_template, program
 
 pytestmark = pytest.mark.static_only
 
 ETCD = "http://127.0.0.1:2379"
+API_SERVER = "https://127.0.0.1:6443"
 
 
 @pytest.fixture
 def kubectl(machine):
     """Runs kubectl against a fresh API server, and gives the CompletedProcess."""
-    client = [program("kubectl"), "--server=https://127.0.0.1:6443", "--token=admin", "--cache-dir=cache"]
-    client.append("--certificate-authority=certificates/apiserver.crt")
+    client = [program("kubectl"), "--kubeconfig=kubeconfig", "--cache-dir=cache"]
+    cluster = {"server": API_SERVER, "certificate-authority": "certificates/apiserver.crt"}
+    kubeconfig = {
+        "clusters": [{"name": "test", "cluster": cluster}],
+        "users": [{"name": "admin", "user": {"token": "admin"}}],
+        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "admin"}}],
+        "current-context": "test",
+    }
+    machine.path("kubeconfig").write_text(json.dumps(kubeconfig))
     machine.path("tokens").write_text("admin,admin,1,system:masters\n")
     machine.sh(f"{sys.prefix}/bin/openssl genrsa -out key.pem 2048")
     options = {
@@ -79,6 +88,45 @@ def test_the_api_server_accepts_the_manifests(kubectl):
     wait_until(
         lambda: create_pod(kubectl, "pool", "baseline").returncode == 0, "the baseline level to admit it"
     )
+
+
+@pytest.fixture
+def replicas(machine, kubectl):
+    """The pods that the real controllers make of pool.yaml, scaled until an index has two digits."""
+    flags = ["--kubeconfig=kubeconfig", "--leader-elect=false", "--secure-port=0"]
+    flags.append("--controllers=statefulset-controller,ephemeral-volume-controller")
+    machine.popen([program("kube-controller-manager"), *flags], stderr=subprocess.DEVNULL)
+    assert kubectl("apply", "-f-", input=(DOCKER / "kubernetes/pool.yaml").read_text()).returncode == 0
+    assert kubectl("scale", "statefulset/sbx-pool", "--replicas=12").returncode == 0
+    wait_until(lambda: len(list_objects(kubectl, "pods")) == 12, "the replicas", timeout=120)
+    return list_objects(kubectl, "pods")
+
+
+def list_objects(kubectl, kind):
+    return json.loads(kubectl("get", kind, "--output=json").stdout)["items"]
+
+
+def test_no_two_replicas_share_a_uid(replicas):
+    ranges = []
+    for pod in replicas:
+        variables = environment_of(*pod["spec"]["containers"], pod["metadata"]["labels"])
+        first, last = map(int, variables.get("SBX_UID_RANGE", "20000-59999").split("-"))
+        assert last - first > int(variables["SBX_CAPACITY"])
+        ranges.append((first, last))
+    assert all(lower[1] < higher[0] for lower, higher in itertools.pairwise(sorted(ranges)))
+
+
+def test_each_replica_gets_a_disk_that_fills_up_instead_of_evicting_it(kubectl, replicas):
+    volumes = {volume["name"]: volume for volume in replicas[0]["spec"]["volumes"]}
+    assert not any("sizeLimit" in volume.get("emptyDir", {}) for volume in volumes.values())
+    wait_until(lambda: len(list_objects(kubectl, "pvc")) == len(replicas), "a claim for each replica")
+    claims = {claim["metadata"]["name"] for claim in list_objects(kubectl, "pvc")}
+    assert claims == {f"{pod['metadata']['name']}-homes" for pod in replicas}
+
+
+@pytest.mark.parametrize("name", ["pool", "agent-sandbox"])
+def test_a_pod_outwaits_the_longest_shutdown(name):
+    assert pod_template(name)["terminationGracePeriodSeconds"] > LONGEST_SHUTDOWN_SECONDS
 
 
 def granted_capabilities():
