@@ -2,6 +2,7 @@
 
 import socket
 import time
+from pathlib import Path
 
 import pytest
 from grant.backend import Backend
@@ -49,7 +50,8 @@ def test_many_live_commands_leave_new_pipes_their_usual_size(start_server, machi
     box = start_server(wrapper=as_user).box()
     usual = box.sh([PYTHON, "-c", PIPE_SIZE])
     busy = "dd if=/dev/zero bs=40000 count={} status=none; echo up; exec sleep 300"
-    streams = [box.start(busy.format(1 if turn % 8 else 10)) for turn in range(100)]
+    large_pipes_in_budget = int(Path("/proc/sys/fs/pipe-user-pages-soft").read_text()) // 256
+    streams = [box.start(busy.format(1 if turn % 8 else 10)) for turn in range(large_pipes_in_budget + 10)]
     for stream in streams:
         stream.until("up")
     assert box.sh([PYTHON, "-c", PIPE_SIZE]) == usual

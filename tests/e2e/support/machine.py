@@ -108,7 +108,7 @@ def list_processes(proc="/proc"):
 
 def _describe(pid, depth):
     status = proc_status(pid)
-    pids = status["NSpid"].split()
+    pids = status.get("NSpid", str(pid)).split()  # gVisor has no such line.
     command = Path(f"/proc/{pid}/cmdline").read_bytes().replace(b"\0", b" ").decode(errors="replace")
     return Process(
         pid=pid,
