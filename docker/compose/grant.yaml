@@ -7,7 +7,8 @@ services:
       SANDBOX_AUTH_SECRET: ${SANDBOX_AUTH_SECRET:?set it to the secret that the backend signs with}
       SANDBOX_AUTH_SECRET_PREVIOUS: ${SANDBOX_AUTH_SECRET_PREVIOUS:-}
       SANDBOX_BASE_WORKDIR: /tmp/sandbox-work
-    user: "65534:65534"
+    # The kernel counts a uid's tasks across containers, so give each server on a host a uid that nothing else has.
+    user: "${SBX_UID:-60998}:${SBX_UID:-60998}"
     networks: [sandbox]
     read_only: true
     tmpfs:
@@ -17,7 +18,7 @@ services:
       - no-new-privileges
     mem_limit: 1g
     cpus: 2
-    pids_limit: 512
+    pids_limit: 1200  # Above what `nproc` lets the 8 slots reach, so that it stops a fork bomb first.
     restart: unless-stopped
 networks:
   sandbox:

@@ -38,7 +38,22 @@ std::string default_base() {
     return sys::join_path(sys::parent_of(sys::parent_of(binary)), "sandbox-work");
 }
 
+std::vector<std::string> read_extra_paths(const variables& env) {
+    std::vector<std::string> paths = text::split_list(env.text("SANDBOX_READ_PATHS").value_or(""), ',');
+    for (const std::string& path : paths) {
+        if (!path.starts_with('/') || !sys::canonical_path(path))
+            env.refuse("SANDBOX_READ_PATHS", "a comma-separated list of absolute paths that exist");
+    }
+    return paths;
+}
+
 }  // namespace
+
+std::optional<uid_t> read_run_uid(const variables& env) {
+    return env.count("SANDBOX_RUN_UID", 1, INT32_MAX).transform([](auto uid) {
+        return static_cast<uid_t>(uid);
+    });
+}
 
 grant_settings read_grant_settings(variables& env, flags given) {
     api::grant_options options{.secrets = take_secrets(env)};
@@ -57,8 +72,15 @@ grant_settings read_grant_settings(variables& env, flags given) {
     if (!isolation) env.refuse("SANDBOX_ISOLATION_DEFAULT", "process or container");
     options.usual_isolation = *isolation;
     read_limits(env, options);
-    return {env.text("SANDBOX_BASE_WORKDIR").value_or(default_base()), env.text("HOME").value_or("/"),
-            env.text("PATH").value_or(""), std::move(options), given.allow_any_chmod};
+    const int least = least_landlock_abi(env);
+    return {.base = env.text("SANDBOX_BASE_WORKDIR").value_or(default_base()),
+            .home = env.text("HOME").value_or("/"),
+            .search_path = env.text("PATH").value_or(""),
+            .read_paths = read_extra_paths(env),
+            .run_uid = read_run_uid(env),
+            .least_landlock_abi = given.allow_unconfined ? 0 : least,
+            .options = std::move(options),
+            .allow_any_chmod = given.allow_any_chmod};
 }
 
 }  // namespace sbx::app

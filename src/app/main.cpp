@@ -30,8 +30,8 @@ The environment chooses the mode:
   SANDBOX_AUTH_SECRET           grant: one run for each signed grant, on SANDBOX_PORT (8090)
 
   --allow-no-auth      with no token, serve anyway, on loopback unless SBX_BIND is set
-  --allow-unconfined   start a pool even if only uids keep its sandboxes apart
-  --allow-any-chmod    let grant runs change modes, times and attributes outside their directories
+  --allow-unconfined   start pool or grant mode below the Landlock floor, or with no Landlock
+  --allow-any-chmod    start grant mode without the guard on files' modes, times and attributes
 
 docs/settings.md lists every setting.)";
 

@@ -1,8 +1,8 @@
 #include "sbx/app/subcommands.hpp"
 
+#include "sbx/app/grant_checks.hpp"
 #include "sbx/app/modes.hpp"
 #include "sbx/auth/crypto.hpp"
-#include "sbx/confine/metadata_guard.hpp"
 #include "sbx/confine/path_rules.hpp"
 #include "sbx/sandbox/trial.hpp"
 #include "sbx/sys/random.hpp"
@@ -97,13 +97,14 @@ task<> print_host_report(const variables& env) {
                                                : "");
     print_verdict("pool mode", no_pool);
     print_verdict("  private view", no_pool.empty() ? no_view : "it needs pool mode");
-    print_verdict("grant mode", unconfinable);
-    print_verdict("  files confined",
-                  abi > 0 ? "" : "it needs Landlock: Linux 5.13, with landlock in the lsm= boot parameter");
-    print_verdict("  file modes confined",
-                  abi > 0 ? confine::metadata_guard::obstacle() : "it needs Landlock");
-    print_verdict("  signals confined",
-                  abi >= landlock::abi_with_scopes ? "" : "it needs Landlock ABI 6: Linux 6.12");
+    const std::string no_guard = guard_obstacle(abi);
+    std::vector<std::string> no_grants{unconfinable, landlock_obstacle(abi, least), no_guard,
+                                       run_uid_obstacle(read_run_uid(env))};
+    std::erase(no_grants, "");
+    print_verdict("grant mode", text::join(no_grants, "; also, "));
+    for (const auto& [subject, gap] : landlock_promises(abi))
+        print_verdict(text::cat("  ", subject, " confined"), gap);
+    print_verdict("  file modes confined", abi > 0 ? no_guard : "it needs Landlock");
     print_verdict("  isolation_mode container", no_view);
 }
 

@@ -56,7 +56,6 @@ confinement enter(const host_policy& host, const policy& wanted, groundwork laid
         volunteer_for_oom_kill();
         keep_only({capability::setuid, capability::setgid, capability::kill});
     } else if (host.kind == separation::shared_uid) {
-        keep_only({});
         entered.guard = std::move(laid.guard);
         if (host.guards_metadata && !entered.guard) entered.guard.emplace();
         if (entered.guard) entered.guard->allow_in(wanted.writable);
@@ -69,6 +68,13 @@ confinement enter(const host_policy& host, const policy& wanted, groundwork laid
     const bool was_in_reach = outsider > 0 && ::kill(outsider, 0) == 0;
     if (rules) sys::check(rules->enter(), "enter the Landlock domain");
     if (scopes_signals && was_in_reach) entered.around_commands = fence::of_signal_scope(outsider);
+
+    if (host.kind == separation::shared_uid) {
+        // Last, because the outsider is root's. Without CAP_SYS_PTRACE, the guard can read the calls only of
+        // its own uid.
+        if (host.run_uid != 0) become_for_good({host.run_uid, host.run_gid, {}});
+        keep_only({});
+    }
     return entered;
 }
 

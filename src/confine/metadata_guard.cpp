@@ -17,6 +17,7 @@
 #include <array>
 #include <bit>
 #include <climits>
+#include <csignal>
 #include <thread>
 
 namespace sbx::confine {
@@ -156,6 +157,26 @@ private:
     const guarded_call& shape_;
 };
 
+// The keeper's Landlock domain lets it signal its own run and nothing else.
+void require_own_process(pid_t target) {
+    require_call(target > 0, ESRCH);
+    require_call(target != ::getpid(), EPERM);
+    const bool in_reach = ::kill(target, 0) == 0;
+    require_call(in_reach, errno);
+}
+
+// The name under /dev/pts of the terminal whose master a thread holds.
+std::string terminal_behind(pid_t thread, int descriptor) {
+    constexpr std::string_view label = "\ntty-index:\t";
+    const sys::unique_fd file =
+        sys::try_open(sys::working_directory, text::cat("/proc/", thread, "/fdinfo/", descriptor), O_RDONLY);
+    require_call(static_cast<bool>(file), EBADF);
+    const std::string lines = sys::read_at(file, 0, 4096, "fdinfo");
+    require_call(lines.contains(label), ENOTTY);
+    std::string_view rest = std::string_view{lines}.substr(lines.find(label) + label.size());
+    return std::string{text::take_until(rest, '\n')};
+}
+
 sys::unique_fd stop_guarded_calls(std::uint64_t pass) {
     std::vector<std::uint32_t> numbers;
     for (const guarded_call& call : guarded_calls) numbers.push_back(call.number);
@@ -194,19 +215,48 @@ bool metadata_guard::may_change(sys::fd_view file) const {
            });
 }
 
+void metadata_guard::change_file(const seccomp_notif& notice) const {
+    const stopped_call call{notice};
+    const sys::unique_fd file = call.open_file();
+    require_call(may_change(file) || (call.only_touches() && S_ISCHR(sys::status_of(file).st_mode)), EPERM);
+    // If the caller has moved on, what was read may belong to its next call.
+    require_call(::syscall(SYS_ioctl, calls_.raw(), SECCOMP_IOCTL_NOTIF_ID_VALID, &notice.id) == 0, EINTR);
+    call.apply(file, pass_);
+}
+
+// No rule opens /dev/pts to a run, because every terminal of its uid is there.
+int metadata_guard::give_terminal(const seccomp_notif& notice) const {
+    const auto thread = static_cast<pid_t>(notice.pid);
+    const auto master = static_cast<int>(notice.data.args[0]);
+    const auto flags = static_cast<int>(notice.data.args[2]);
+    const std::string name = terminal_behind(thread, master);
+    const sys::unique_fd slave = sys::try_open(sys::working_directory, "/dev/pts/" + name,
+                                               (flags & (O_ACCMODE | O_NONBLOCK)) | O_NOCTTY);
+    require_call(static_cast<bool>(slave), errno);
+    // The number could have passed to another terminal meanwhile. It cannot while the slave is open.
+    require_call(terminal_behind(thread, master) == name, EIO);
+    const seccomp_notif_addfd gift{.id = notice.id,
+                                   .srcfd = static_cast<__u32>(slave.raw()),
+                                   .newfd_flags = static_cast<__u32>(flags & O_CLOEXEC)};
+    const long number = ::syscall(SYS_ioctl, calls_.raw(), SECCOMP_IOCTL_NOTIF_ADDFD, &gift);
+    require_call(number >= 0, errno);
+    return static_cast<int>(number);
+}
+
 void metadata_guard::answer_one() const {
     seccomp_notif notice{};
     if (::syscall(SYS_ioctl, calls_.raw(), SECCOMP_IOCTL_NOTIF_RECV, &notice) < 0)
         return;  // It was interrupted.
     seccomp_notif_resp answer{.id = notice.id};
     try {
-        const stopped_call call{notice};
-        const sys::unique_fd file = call.open_file();
-        require_call(may_change(file) || (call.only_touches() && S_ISCHR(sys::status_of(file).st_mode)),
-                     EPERM);
-        // If the caller has moved on, what was read may belong to its next call.
-        if (::syscall(SYS_ioctl, calls_.raw(), SECCOMP_IOCTL_NOTIF_ID_VALID, &notice.id) < 0) return;
-        call.apply(file, pass_);
+        if (const auto argument = seccomp::pid_argument_of(notice.data.nr)) {
+            require_own_process(static_cast<pid_t>(notice.data.args[*argument]));
+            answer.flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE;  // The pid is in a register, and cannot change.
+        } else if (notice.data.nr == SYS_ioctl) {
+            answer.val = give_terminal(notice);
+        } else {
+            change_file(notice);
+        }
     } catch (const call_error& error) {
         answer.error = -error.code;
     } catch (const std::exception&) {

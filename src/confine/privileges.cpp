@@ -49,16 +49,18 @@ std::vector<std::string> missing_capabilities(std::initializer_list<capability> 
     return missing;
 }
 
-bool commands_keep_root(const host_policy& host) noexcept {
-    return host.kind == separation::shared_uid && ::geteuid() == 0;
-}
-
 void keep_only(std::initializer_list<capability> kept) {
     capability_sets wanted;
     for (const capability which : kept) wanted.words[0].permitted |= bit_of(which);
     wanted.words[0].effective = wanted.words[0].permitted;
     sys::check(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "set no_new_privs");
     sys::check(::syscall(SYS_capset, &wanted.header, wanted.words), "drop capabilities");
+}
+
+void become_for_good(const sys::identity& who) {
+    sys::check(become(who), "become uid", std::to_string(who.uid));
+    sys::check(::syscall(SYS_setresuid, who.uid, who.uid, who.uid), "give up the saved uid");
+    ::prctl(PR_SET_DUMPABLE, 0);  // A change of uid resets this to fs.suid_dumpable.
 }
 
 long apply(const resource_limit& limit) noexcept {
@@ -71,6 +73,7 @@ long apply(const resource_limit& limit) noexcept {
 }
 
 long become(const sys::identity& who) noexcept {
+    if (::geteuid() == who.uid) return 0;  // Its keeper has made the change.
     // The uid goes last, because changing it gives up CAP_SETGID. These are raw calls because libc's
     // wrappers try to apply the change to every thread of the parent.
     if (::syscall(SYS_setgroups, who.groups.size(), who.groups.data()) < 0) return -1;

@@ -1,12 +1,13 @@
 #include "sbx/confine/seccomp.hpp"
 
 #include "sbx/confine/landlock.hpp"
-#include "sbx/confine/privileges.hpp"
 #include "sbx/sys/failure.hpp"
 
 #include <netinet/in.h>
 #include <sched.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -135,28 +136,38 @@ void limit_sockets(filter& rules, std::span<const internet_socket> kinds) {
     rules.rule(SYS_socketpair, EACCES);
 }
 
-// A run as uid 0 has no capabilities, but it is still the owner of root's files and sockets.
-void disarm_root(filter& rules, int landlock_abi) {
-    // Older Landlock would let it connect to Docker's socket, or systemd's. Stream pairs still work.
-    if (landlock_abi < landlock::abi_with_socket_files) {
+struct process_call {
+    std::uint32_t number;
+    std::uint32_t pid_argument;
+};
+
+// The kernel lets these change any process of the caller's uid, and Landlock does not cover them.
+constexpr process_call process_calls[] = {
+    {SYS_prlimit64, 0},          {SYS_setpriority, 1},    {SYS_ioprio_set, 1},   {SYS_sched_setaffinity, 0},
+    {SYS_sched_setscheduler, 0}, {SYS_sched_setparam, 0}, {SYS_sched_setattr, 0}};
+
+void decide_calls_that_name_a_pid(filter& rules, int verdict) {
+    for (const process_call& call : process_calls) {
+        rules.rule(call.number, allowed, {{call.pid_argument, 0}});
+        rules.rule(call.number, verdict);
+    }
+}
+
+// What a run could do to the other runs, and to whatever else has its uid.
+void separate_within_uid(filter& rules, const host_policy& host) {
+    // Older Landlock would let it connect to a session bus, an SSH agent or another run. Stream pairs work.
+    if (host.landlock_abi < landlock::abi_with_socket_files) {
         rules.rule(SYS_socket, EACCES, {{0, AF_UNIX}});
         rules.rule(SYS_socketpair, EACCES, {has_flag(1, SOCK_DGRAM)});  // These can send to any path.
     }
-    // Landlock does not cover modes, so it could leave a setuid shell behind.
-    rules.rule(SYS_openat2, ENOSYS);  // Its mode lies where a filter cannot read it.
-    for (const std::uint32_t bit : {S_ISUID, S_ISGID}) {
-        rules.rule(SYS_fchmod, EPERM, {has_flag(1, bit)});
-        for (const std::uint32_t call :
-             {std::uint32_t{SYS_fchmodat}, fchmodat2_call, std::uint32_t{SYS_mknodat}})
-            rules.rule(call, EPERM, {has_flag(2, bit)});
-        for (const std::uint32_t making : {O_CREAT, O_TMPFILE})
-            rules.rule(SYS_openat, EPERM, {has_flag(2, making), has_flag(3, bit)});
-#if defined(__x86_64__)
-        for (const std::uint32_t call : {SYS_chmod, SYS_creat, SYS_mknod})
-            rules.rule(call, EPERM, {has_flag(1, bit)});
-        for (const std::uint32_t making : {O_CREAT, O_TMPFILE})
-            rules.rule(SYS_open, EPERM, {has_flag(1, making), has_flag(2, bit)});
-#endif
+    for (const std::uint32_t many : {PRIO_PGRP, PRIO_USER}) {
+        rules.rule(SYS_setpriority, EPERM, {{0, many}});
+        rules.rule(SYS_ioprio_set, EPERM, {{0, many + 1}});  // It numbers the same kinds from 1.
+    }
+    if (!host.guards_metadata) decide_calls_that_name_a_pid(rules, EPERM);
+    for (const std::uint32_t call : {SYS_shmget, SYS_shmat, SYS_shmctl, SYS_semget, SYS_semop, SYS_semtimedop,
+                                     SYS_semctl, SYS_msgget, SYS_msgsnd, SYS_msgrcv, SYS_msgctl}) {
+        rules.rule(call, ENOSYS);
     }
 }
 
@@ -183,7 +194,7 @@ void refuse_attributes(filter& rules) {
 
 void close_gaps(const host_policy& host) {
     filter rules;
-    if (commands_keep_root(host)) disarm_root(rules, host.landlock_abi);
+    if (host.kind == separation::shared_uid) separate_within_uid(rules, host);
     if (host.guards_metadata) {
         refuse_attributes(rules);
         // The guard could not read the calls of an undumpable process. Landlock keeps other runs out of it
@@ -198,17 +209,12 @@ void close_gaps(const host_policy& host) {
     for (const std::uint32_t call : {SYS_clone, SYS_unshare})
         rules.rule(call, EPERM, {has_flag(0, CLONE_NEWUSER)});
     rules.rule(SYS_clone3, ENOSYS);
-    if (host.kind == separation::shared_uid) {
-        // With one uid for all, a run could lower the server's limits, or open another run's objects.
-        rules.rule(SYS_prlimit64, allowed, {{0, 0}});
-        rules.rule(SYS_prlimit64, EPERM);
-        for (const std::uint32_t call :
-             {SYS_shmget, SYS_shmat, SYS_shmctl, SYS_semget, SYS_semop, SYS_semtimedop, SYS_semctl,
-              SYS_msgget, SYS_msgsnd, SYS_msgrcv, SYS_msgctl}) {
-            rules.rule(call, ENOSYS);
-        }
-    }
     rules.install();
+}
+
+std::optional<std::uint32_t> pid_argument_of(std::uint32_t call) noexcept {
+    const auto* found = std::ranges::find(process_calls, call, &process_call::number);
+    return found == std::end(process_calls) ? std::nullopt : std::optional{found->pid_argument};
 }
 
 sys::unique_fd divert(std::span<const std::uint32_t> calls, std::uint64_t pass) {
@@ -218,6 +224,8 @@ sys::unique_fd divert(std::span<const std::uint32_t> calls, std::uint64_t pass) 
     for (const std::uint32_t call : {SYS_fchmodat, SYS_fchownat, SYS_utimensat})
         rules.rule(call, allowed, {passes[0], passes[1]});
     for (const std::uint32_t call : calls) rules.rule(call, diverted);
+    decide_calls_that_name_a_pid(rules, diverted);
+    rules.rule(SYS_ioctl, diverted, {{1, TIOCGPTPEER}});
     // A signal that comes while a call waits makes it fail with EINTR. From Linux 5.19 that holds only until
     // the call is picked up, and from 6.6 the listener can be woken at once, on the caller's own core.
     constexpr unsigned long uninterruptible_once_received = 1 << 5;

@@ -1,5 +1,6 @@
 #include "sbx/sandbox/workspace.hpp"
 
+#include "sbx/files/handover.hpp"
 #include "sbx/files/location.hpp"
 #include "sbx/files/operations.hpp"
 #include "sbx/sandbox/scratch.hpp"
@@ -17,20 +18,16 @@
 namespace sbx::sandbox {
 namespace {
 
-void make_private_directory(const std::string& path) {
-    sys::check(::mkdir(path.c_str(), S_IRWXU), "make the directory", path);
+constexpr std::size_t scratch_digits = 16;
+
+bool is_scratch_name(std::string_view name) {
+    return name.starts_with(files::reserved_prefix) &&
+           name.size() == files::reserved_prefix.size() + scratch_digits &&
+           name.find_first_not_of("0123456789abcdef", files::reserved_prefix.size()) == name.npos;
 }
 
-// The kernel counts a uid's tasks together, and does not count root's at all.
-void allow_for_present_tasks(std::vector<confine::resource_limit>& limits) {
-    const uid_t uid = ::getuid();
-    if (uid == 0)
-        std::erase_if(limits,
-                      [](const confine::resource_limit& limit) { return limit.resource == RLIMIT_NPROC; });
-    for (confine::resource_limit& limit : limits) {
-        if (limit.resource == RLIMIT_NPROC)
-            limit.soft = limit.hard = limit.hard + sys::count_tasks_of(uid) + 1;  // And the keeper.
-    }
+void make_private_directory(const std::string& path) {
+    sys::check(::mkdir(path.c_str(), S_IRWXU), "make the directory", path);
 }
 
 // Makes the run's directories, and gives the policy that opens them to it. The first is its own.
@@ -40,7 +37,7 @@ confine::policy lay_out(one_shot& run, const run_setup& setup, const files::root
     if (setup.workdir) workdir = files::make_directory({root, *setup.workdir});
     if (workdir == base) sys::fail_invalid("workdir must be a directory under the base, not the base itself");
 
-    const std::string scratch = text::cat(base, "/", files::reserved_prefix, sys::random_hex(16));
+    const std::string scratch = text::cat(base, "/", files::reserved_prefix, sys::random_hex(scratch_digits));
     make_private_directory(scratch);
     run.scratch = scratch;
     confine::policy policy{.private_view = setup.private_view};
@@ -71,18 +68,22 @@ confine::policy lay_out(one_shot& run, const run_setup& setup, const files::root
 
 }  // namespace
 
-workspace::workspace(process::supervisor& parent, const std::string& base)
+workspace::workspace(process::supervisor& parent, const std::string& base, task_shares shares)
     : parent_{parent}, root_{.kind = files::boundary::fenced, .trees = {{base, base}}},
-      lock_{sys::open(sys::working_directory, base, O_RDONLY | O_DIRECTORY)} {}
+      lock_{sys::open(sys::working_directory, base, O_RDONLY | O_DIRECTORY)}, shares_{shares} {
+    const confine::host_policy& host = parent.host();
+    const bool inherits_group = (sys::status_of(lock_).st_mode & S_ISGID) != 0;
+    if (host.run_uid != 0)
+        root_.new_owner = {host.run_uid, inherits_group ? static_cast<gid_t>(-1) : host.run_gid};
+}
 
 task<> workspace::open() {
     // Servers may share a base. Only one that is alone there knows that no such directory is in use.
     if (::flock(lock_.raw(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) {
         std::vector<std::string> leftovers;
         for (const sys::directory_entry& entry : sys::read_all_entries(lock_)) {
-            const auto status = entry.name.starts_with(files::reserved_prefix)
-                                    ? sys::status_at(lock_, entry.name)
-                                    : std::nullopt;
+            const auto status =
+                is_scratch_name(entry.name) ? sys::status_at(lock_, entry.name) : std::nullopt;
             if (status && S_ISDIR(status->st_mode))
                 leftovers.push_back(sys::join_path(root_.trees[0].real, entry.name));
         }
@@ -94,15 +95,49 @@ task<> workspace::open() {
     view_obstacle_ = co_await try_private_view(parent_);
 }
 
-task<> workspace::prepare(one_shot& run, run_setup setup) {
-    confine::policy policy = co_await io::offload([&] {
-        allow_for_present_tasks(setup.limits);
-        return lay_out(run, setup, root_);
+// The kernel counts a uid's tasks together, so a run's limit must leave room for all the others.
+task<> workspace::allow_for_other_tasks(confine::resource_limit& limit, const run_setup& setup) {
+    const uid_t uid = root_.new_owner ? root_.new_owner->first : ::getuid();
+    if (setup.is_alone) tasks_when_idle_ = INT32_MAX;  // No bound for those that start during the count.
+    const std::uint64_t present =
+        co_await io::offload([uid] { return sys::has_processes(uid) ? sys::count_tasks_of(uid) : 0; });
+    if (setup.is_alone) tasks_when_idle_ = present;
+    const auto with_keeper = [](std::uint64_t tasks) {
+        return std::min<std::uint64_t>(tasks, INT32_MAX) + 1;
+    };
+    const std::uint64_t share = with_keeper(shares_.each);
+    // A run that starts beside a fork bomb still gets its share, but bombs cannot climb on each other.
+    const std::uint64_t taken = std::min(present, tasks_when_idle_ + (shares_.slots * share));
+    limit.soft = limit.hard = taken + ((shares_.slots - 1) * share) + with_keeper(limit.hard);
+}
+
+task<> workspace::give_to_runs(std::string directory) {
+    const confine::host_policy& host = parent_.host();
+    std::optional<files::handover> tree;
+    bool more = co_await io::offload([&] {
+        for (std::string above = sys::parent_of(directory); above.size() > root_.trees[0].real.size();
+             above = sys::parent_of(above)) {
+            files::let_pass(above, host.run_gid);
+        }
+        return tree.emplace(directory, host.run_uid, host.run_gid).step();
     });
+    while (more) more = co_await io::offload([&] { return tree.value().step(); }, io::lane::bulk);
+}
+
+task<> workspace::prepare(one_shot& run, run_setup setup) {
+    for (confine::resource_limit& limit : setup.limits) {
+        if (limit.resource == RLIMIT_NPROC) co_await allow_for_other_tasks(limit, setup);
+    }
+    confine::policy policy = co_await io::offload([&] { return lay_out(run, setup, root_); });
+    if (root_.new_owner) {
+        co_await give_to_runs(run.scratch);
+        if (setup.workdir) co_await give_to_runs(policy.writable.back());
+    }
     const std::string own = policy.writable.front();
     profile base{.env = std::move(setup.env),
                  .directory = setup.workdir ? policy.writable.back() : own,
                  .limits = std::move(setup.limits)};
+    if (root_.new_owner) base.uid = root_.new_owner->first;
     base.env["HOME"] = base.env["TMPDIR"] = own;
     // The script lies elsewhere, and would not find the modules beside its data.
     if (setup.script && setup.workdir) base.env.emplace("PYTHONPATH", base.directory);

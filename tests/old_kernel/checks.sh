@@ -110,8 +110,14 @@ check "and kills detached processes" "$(sleepers)" 0
 stop
 
 echo "== grant mode"
-start env SANDBOX_AUTH_SECRET=$secret SANDBOX_HOST=127.0.0.1 SANDBOX_PORT=8000 SANDBOX_BASE_WORKDIR=/work/base \
-    sbx-server
+grants="env SANDBOX_AUTH_SECRET=$secret SANDBOX_HOST=127.0.0.1 SANDBOX_PORT=8000 SANDBOX_BASE_WORKDIR=/work/base"
+# shellcheck disable=SC2086
+check "it refuses to start" "$(timeout 30 $grants sbx-server 2>&1; echo "=$?")" \
+    '*required for the documented isolation guarantees*=1'
+# shellcheck disable=SC2086
+start $grants SBX_MIN_LANDLOCK_ABI=2 sbx-server
+check "it says what is open" "$(cat /tmp/log)" '*files: NOT confined*truncate*signals: NOT confined*'
+check "a run is not root" "$(grant_run 'id -u')" '*"stdout":"60999?n"*'
 check "a run writes in its directory" "$(grant_run 'echo hi >f; cat f')" '*"stdout":"hi?n"*'
 check "and cannot read /tmp" "$(grant_run 'cat /tmp/public')" '*Permission denied*'
 check "or the server's environment" "$(grant_run "cat /proc/$server/environ")" '*Permission denied*'

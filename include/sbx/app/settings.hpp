@@ -48,6 +48,9 @@ struct grant_settings {
     std::string base;
     std::string home;
     std::string search_path;
+    std::vector<std::string> read_paths;
+    std::optional<uid_t> run_uid;
+    int least_landlock_abi = 0;  // 0 only with --allow-unconfined.
     api::grant_options options;
     bool allow_any_chmod = false;
 };
@@ -64,6 +67,7 @@ struct settings {
 
 bool selects_grant_mode(const variables& env);
 listen_settings read_listen_settings(const variables& env);
+std::optional<uid_t> read_run_uid(const variables& env);
 int usable_landlock_abi(const variables& env);
 int least_landlock_abi(const variables& env);
 

@@ -31,6 +31,7 @@ inline constexpr rights connect_tcp = 1 << 1;
 inline constexpr rights scope_abstract_sockets = 1 << 0;
 inline constexpr rights scope_signals = 1 << 1;
 
+inline constexpr int abi_with_truncate = 3;
 inline constexpr int abi_with_tcp = 4;
 inline constexpr int abi_with_scopes = 6;
 inline constexpr int abi_with_socket_files = 9;

@@ -13,7 +13,7 @@ namespace sbx::confine {
 enum class separation : std::uint8_t {
     none,        // Commands are as free as the server.
     own_uid,     // Each sandbox has a uid of its own.
-    shared_uid,  // Commands keep the server's uid, so Landlock alone stands between them.
+    shared_uid,  // All commands have one uid, so Landlock alone stands between them.
 };
 
 // The same for every sandbox of one server.
@@ -22,9 +22,15 @@ struct host_policy {
     int landlock_abi = 0;
     std::vector<std::string> installations;  // Readable, besides the system's directories.
     std::vector<std::string> hidden;         // No grant may contain one of these.
-    bool guards_metadata = false;            // Only with `separation::shared_uid`. See `metadata_guard`.
 
-    void fields(auto& visit) { visit(kind, landlock_abi, installations, hidden, guards_metadata); }
+    // Only with `separation::shared_uid`.
+    bool guards_metadata = false;  // See `metadata_guard`.
+    uid_t run_uid = 0;             // Keepers, and so commands, take these. 0: the server is not root.
+    gid_t run_gid = 0;
+
+    void fields(auto& visit) {
+        visit(kind, landlock_abi, installations, hidden, guards_metadata, run_uid, run_gid);
+    }
 };
 
 struct bind_mount {

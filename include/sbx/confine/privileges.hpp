@@ -25,11 +25,11 @@ enum class capability : std::uint8_t {
 // The names, such as `CAP_KILL`, of those that this process lacks.
 std::vector<std::string> missing_capabilities(std::initializer_list<capability> needed);
 
-// Whether commands keep uid 0, and so own root's files.
-bool commands_keep_root(const host_policy& host) noexcept;
-
 // Drops every other capability, and any chance of regaining one through exec.
 void keep_only(std::initializer_list<capability> kept);
+
+// Leaves no way back to root.
+void become_for_good(const sys::identity& who);
 
 // These two are safe in a vfork child. They return -1 with errno on failure.
 long apply(const resource_limit& limit) noexcept;

@@ -4,6 +4,7 @@
 #include "sbx/sys/fd.hpp"
 
 #include <cstdint>
+#include <optional>
 #include <span>
 
 // Filters for what Landlock does not cover. Each binds the calling process and all that it starts.
@@ -18,8 +19,11 @@ void cut_network(tcp_sockets tcp);
 
 inline constexpr std::uint32_t fchmodat2_call = 452;
 
+// For a call that changes the limits or the scheduling of a process: the argument that names it.
+std::optional<std::uint32_t> pid_argument_of(std::uint32_t call) noexcept;
+
 // Makes these calls wait for an answer through the returned descriptor, but for fchmodat, fchownat and
-// utimensat with `pass` as their sixth argument.
+// utimensat with `pass` as their sixth argument. So do TIOCGPTPEER, and those above unless the pid is 0.
 sys::unique_fd divert(std::span<const std::uint32_t> calls, std::uint64_t pass);
 
 }  // namespace sbx::confine::seccomp

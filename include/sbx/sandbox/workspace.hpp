@@ -14,6 +14,7 @@ struct run_setup {
     environment env;
     std::vector<confine::resource_limit> limits;
     bool private_view = false;
+    bool is_alone = false;  // No other run is going.
 };
 
 // A sandbox for one run.
@@ -23,10 +24,16 @@ struct one_shot {
     std::shared_ptr<sandbox> box;
 };
 
+// The tasks that all runs together may have.
+struct task_shares {
+    std::uint64_t slots = 1;
+    std::uint64_t each = 0;
+};
+
 // Grant mode's base directory, and the throwaway sandboxes that work in it.
 class workspace {
 public:
-    workspace(process::supervisor& parent, const std::string& base);
+    workspace(process::supervisor& parent, const std::string& base, task_shares shares);
 
     // Clears what a crash left, and tries what this host can enforce. Throws if it cannot confine at all.
     task<> open();
@@ -41,10 +48,15 @@ public:
     static task<> dispose(one_shot& run);
 
 private:
+    task<> allow_for_other_tasks(confine::resource_limit& limit, const run_setup& setup);
+    task<> give_to_runs(std::string directory);
+
     process::supervisor& parent_;
     files::root root_;
     sys::unique_fd lock_;
     std::string view_obstacle_;
+    task_shares shares_;
+    std::uint64_t tasks_when_idle_ = 0;
 };
 
 }  // namespace sbx::sandbox

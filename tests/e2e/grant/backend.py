@@ -17,6 +17,7 @@ BUSY = (503, "service_unavailable")
 
 TRUE = {"argv": ["true"]}
 SLEEPER = "sleep 4242"
+RUN_UID = 60999
 
 
 def shell(script, **fields):

@@ -2,6 +2,7 @@ import sys
 
 import pytest
 from support.machine import CONTAINED, SYSTEM_PATH
+from support.server import require_root
 
 from .backend import Backend
 from .probing import require_private_view
@@ -29,7 +30,10 @@ def launch(start_server, user, python_prefix):
 
     def start(settings=None, **options):
         env = {"PATH": f"{python_prefix}/bin:{SYSTEM_PATH}", **(settings or {})}
-        return start_server("grant", env=env, **{"ordinary_user": user == "ordinary", **options})
+        options = {"ordinary_user": user == "ordinary", **options}
+        if not options["ordinary_user"]:
+            require_root("a root server gives its runs another uid")
+        return start_server("grant", env=env, **options)
 
     return start
 
@@ -55,6 +59,7 @@ def isolate(launch, python_prefix):
         name = "SANDBOX_ISOLATION_DEFAULT" if isinstance(isolation, str) else "SBX_MAX_LANDLOCK_ABI"
         path = f"{python_prefix}/bin:{SYSTEM_PATH}:{more_path}".rstrip(":")
         settings = {name: isolation, "PATH": path, "SANDBOX_AUTH_SECRET_PREVIOUS": "the-previous-secret"}
-        return Backend(launch(settings, **options))
+        flags = ["--allow-unconfined"] if isolation in range(6) else []
+        return Backend(launch(settings, flags=flags, **options))
 
     return start

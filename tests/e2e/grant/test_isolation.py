@@ -3,16 +3,13 @@
 import errno
 import os
 import re
-import socket
-import sys
 
 import pytest
 from support import wait_until
-from support.machine import proc_status
-from support.server import ORDINARY_UID, require_root
+from support.server import ORDINARY_UID
 
-from .backend import SLEEPER, TRUE, Backend, shell
-from .probing import errors, every_isolation, require_private_view
+from .backend import RUN_UID, SLEEPER, TRUE, Backend, shell
+from .probing import CONTAINER_CAPABILITIES, errors, every_isolation, inner_pid, require_private_view
 
 CONTAINER = {"isolation_mode": "container"}
 # A child, one in another session, and an orphan that holds no pipe.
@@ -22,10 +19,6 @@ FAMILY = f"{SLEEPER} & setsid {SLEEPER} & (setsid {SLEEPER} >&- 2>&- &); mkdir -
 @pytest.fixture
 def isolated(isolate, isolation):
     return isolate(isolation)
-
-
-def inner_pid(server):
-    return int(proc_status(server.pid)["NSpid"].split()[-1])
 
 
 @every_isolation
@@ -90,22 +83,13 @@ def test_an_installation_on_the_path_does_not_open_a_base_inside_it(launch, mach
     assert backend.sh(script, workdir="theirs") == "x"
 
 
-@pytest.mark.parametrize("abi", [None, 6])
-def test_a_run_cannot_signal_or_limit_the_server_or_another_run(serve, abi):
-    backend = serve(SBX_MAX_LANDLOCK_ABI=abi)
-    with backend.holding():
-        (other,) = wait_until(backend.sleepers, "the other run")
-        targets = (inner_pid(backend.server), "os.getppid()", other.inner_pid)
-        for call, own in (("os.kill({}, 0)", "os.getpid()"), ("resource.prlimit({}, 4, (0, 0))", 0)):
-            attempts = [call.format(pid) for pid in (own, *targets)]
-            assert errors(backend, *attempts) == [None, *[errno.EPERM] * 3]
-
-
 @every_isolation
-def test_a_run_has_the_servers_uid_and_no_capabilities(isolated, user, isolation):
+def test_a_run_is_never_root_and_has_no_capabilities(isolated, user, isolation):
     assert isolated.call("exec", TRUE)["isolation_mode"] == ("process" if isolation == 6 else isolation)
-    status = dict(re.findall(r"(\w+):\t(\S+)", isolated.sh("cat /proc/self/status")))
-    assert int(status["Uid"]) == (0 if user == "root" else ORDINARY_UID)
+    status = dict(re.findall(r"(\w+):\t(.*)", isolated.sh("cat /proc/self/status")))
+    own = str(RUN_UID if user == "root" else ORDINARY_UID)
+    assert status["Uid"].split() == status["Gid"].split() == [own] * 4
+    assert user != "root" or not status["Groups"].split()
     assert [int(status[name], 16) for name in ("CapEff", "CapPrm", "NoNewPrivs")] == [0, 0, 1]
     assert isolated.sh("ls /proc/$$/fd; true").split() == ["0", "1", "2"]
 
@@ -146,13 +130,16 @@ class TestNothingIsLeft:
         isolated.write("workspace/f", b"kept")
         isolated.write("workspace/.tmpx/f", b"kept")
         isolated.write("tmp", b"kept")
+        others = [".tmp-notes", ".tmp", ".tmpAb3xYz", ".tmp0123456789abcdef0", ".tmp0123456789abcdeg"]
+        for name in others:
+            (isolated.base / name).mkdir()
         with isolated.holding(f"{FAMILY}; echo up; wait"):
             wait_until(lambda: len(isolated.sleepers()) == 3, "the run's processes")
             isolated.server.kill()
             wait_until(lambda: not isolated.server.processes(), "every process to end")
-        assert isolated.temporary_directories()
+        assert len(isolated.temporary_directories()) == len(others) + 1
         restarted = Backend(isolated.server.start())
-        assert sorted(os.listdir(restarted.base)) == ["tmp", "workspace"]
+        assert sorted(os.listdir(restarted.base)) == sorted([*others, "tmp", "workspace"])
         assert {restarted.read(path) for path in ("workspace/f", "workspace/.tmpx/f", "tmp")} == {b"kept"}
 
     def test_after_a_shutdown(self, isolated):
@@ -199,27 +186,8 @@ def test_container_falls_back_with_a_warning(launch, machine, asked_by):
     settings, claims = (
         ({}, CONTAINER) if asked_by == "grant" else ({"SANDBOX_ISOLATION_DEFAULT": "container"}, {})
     )
-    backend = Backend(launch(settings, caps=[]))
+    backend = Backend(launch(settings, caps=CONTAINER_CAPABILITIES))
     result = backend.run(f"{NAMESPACES}; touch /tmp/x", claims)
     assert (result["isolation_mode"], result["stdout"]) == ("process", machine.sh(NAMESPACES))
     assert "Permission denied" in result["stderr"]
     wait_until(lambda: re.search(r" warn\w* .*container.*falls back", backend.server.log), "the warning")
-
-
-@pytest.mark.parametrize("user", ["root"])
-@pytest.mark.parametrize("abi", [None, 6])
-def test_a_run_as_root_gets_no_setuid_file_and_none_of_roots_sockets(serve, machine, abi):
-    require_root("the run must be uid 0")
-    backend = serve(SBX_MAX_LANDLOCK_ABI=abi)
-    with socket.socket(socket.AF_UNIX) as daemon:
-        daemon.bind(str(machine.path("/run/daemon.sock")))
-        daemon.listen()
-        connect = "import socket; socket.socket(socket.AF_UNIX).connect('/run/daemon.sock')"
-        assert machine.run([sys.executable, "-c", connect]).returncode == 0
-        attempts = [
-            "open('f', 'w').close(); os.chmod('f', 0o755); import socket; socket.socketpair()",
-            "os.chmod('f', 0o4755)",
-            "os.open('g', os.O_CREAT, 0o2755)",
-            connect,
-        ]
-        assert errors(backend, *attempts) == [None, errno.EPERM, errno.EPERM, errno.EACCES]

@@ -1,9 +1,11 @@
 """The three tiers of rlimits: the server's defaults, the grant's overrides and the request's."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import MIB
+from support.pool import as_uid
 
 from .backend import Backend
 
@@ -93,24 +95,45 @@ print(json.dumps([
     assert (spinner["ok"], spinner["exit_code"], spinner["timeout"]) == (False, None, False)
 
 
-@pytest.mark.needs_root("the kernel exempts only the real uid 0")
-@pytest.mark.parametrize("user", ["root"])
-def test_nproc_is_skipped_for_root(serve, machine):
-    backend, script = serve(SANDBOX_RLIMIT_NPROC=5), "grep processes /proc/self/limits"
-    assert backend.sh(script) == machine.sh(script)
-    assert backend.python(COUNT_FORKS) == "100\n"
+@pytest.fixture
+def counted(launch, machine, user):
+    """counted(**settings) gives a backend whose runs have a uid of the test's own, with 30 other tasks."""
+    uid = int(machine.uid_range.split("-")[0])
+    machine.run([*as_uid(uid), "sh", "-c", "for i in $(seq 30); do sleep 300 >&- 2>&- & done"])
+    options = {"setup": f"mkdir -p base; chown {uid} base", "ordinary_user": False}
+    return lambda **settings: Backend(
+        launch(settings, wrapper=[] if user == "root" else as_uid(uid), **options)
+    )
 
 
-@pytest.mark.needs_root("the count needs a uid that no other test uses")
-@pytest.mark.parametrize("user", ["root"])
-def test_nproc_counts_on_top_of_the_present_tasks_of_an_ordinary_user(launch, machine):
-    as_user = ["setpriv", "--reuid=12400", "--regid=12400", "--clear-groups", "--bounding-set=-all"]
-    machine.run([*as_user, "sh", "-c", "for i in $(seq 30); do sleep 300 >&- 2>&- & done"])
+def test_every_slot_can_use_its_share_of_tasks_at_once(counted):
+    """All runs have started before any makes a thread, so none could have counted the others'."""
+    backend = counted()
+    code = """
+import os, threading, time
+def meet(stage):
+    open(f"{stage}{os.getpid()}", "w").close()
+    while sum(name.startswith(stage) for name in os.listdir()) < 8:
+        time.sleep(0.02)
+threading.stack_size(1 << 16)
+meet("started")
+try:
+    for _ in range(60):
+        threading.Thread(target=time.sleep, args=[60], daemon=True).start()
+finally:
+    meet("finished")
+"""
+    request = {"code": code, "workdir": "w", "env": {"MALLOC_ARENA_MAX": "1"}}
+    with ThreadPoolExecutor(8) as clients:
+        results = list(clients.map(lambda _: backend.call("exec", request), range(8)))
+    assert [(result["ok"], result["stderr"]) for result in results] == [(True, "")] * 8
 
+
+def test_forks_stop_at_the_runs_limit_and_the_other_slots_shares(counted):
     def forks(settings, overrides=None, **fields):
-        server = launch(settings, wrapper=as_user, setup="chown 12400 .")
-        count = int(Backend(server).python(COUNT_FORKS, {"rlimit_overrides": overrides}, **fields))
-        server.stop()
+        backend = counted(**{"SANDBOX_MAX_CONCURRENT": 1} | settings)
+        count = int(backend.python(COUNT_FORKS, {"rlimit_overrides": overrides}, **fields))
+        backend.server.stop()
         return count
 
     # The server's own threads and helpers come and go, which moves the count a little.
@@ -119,4 +142,11 @@ def test_nproc_counts_on_top_of_the_present_tasks_of_an_ordinary_user(launch, ma
     assert forks({"SANDBOX_RLIMIT_NPROC": 12}, {"nproc": 90}) == pytest.approx(12, abs=5)
     raised = {"SANDBOX_RLIMIT_NPROC": 12, "SANDBOX_RLIMIT_NPROC_MAX": 40}
     assert forks(raised, {"nproc": 90}) == pytest.approx(40, abs=5)
-    assert forks({"SANDBOX_RLIMIT_DISABLE": "nproc"}) == 100
+    assert forks(raised | {"SANDBOX_MAX_CONCURRENT": 3}) == pytest.approx(12 + 2 * 41, abs=5)
+    assert forks({"SANDBOX_RLIMIT_NPROC": 12, "SANDBOX_RLIMIT_DISABLE": "nproc"}) == 100
+
+
+def test_a_run_that_starts_beside_a_fork_bomb_has_its_share(counted):
+    backend = counted(SANDBOX_RLIMIT_NPROC=12, SANDBOX_MAX_CONCURRENT=2)
+    with backend.holding('python3 -uc "$CODE" && exec sleep 60', env={"CODE": COUNT_FORKS}):
+        assert 12 <= int(backend.python(COUNT_FORKS)) < 35

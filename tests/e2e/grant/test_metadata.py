@@ -137,7 +137,7 @@ def test_a_flag_lifts_the_guard(launch):
     assert errors(backend, *attempts, workdir="mine") == [None, None]
 
 
-def test_the_start_up_line_says_if_modes_are_not_confined(launch, machine):
+def test_a_host_that_cannot_give_the_guard_needs_the_flag(launch, machine):
     assert "NOT confined" not in launch().log
     # The kernel allows one listener for each process, and some container runtimes have taken it.
     take_the_listener = f"""
@@ -148,14 +148,18 @@ seccomp = {317 if platform.machine() == "x86_64" else 277}
 os.set_inheritable(libc.syscall(seccomp, 1, 8, struct.pack('HP', 1, ctypes.addressof(allow))), True)
 os.execv(sys.argv[1], sys.argv[1:])
 """
-    server = launch(wrapper=["python3", "-c", take_the_listener])
+    wrapper = ["/usr/bin/python3", "-c", take_the_listener]
+    stopped = launch(wrapper=wrapper, fails=True)
+    assert stopped.exit_status == 1 and "--allow-any-chmod" in stopped.log
+    assert "grant mode: NO" in machine.run([*wrapper, machine.binary, "check"]).stdout
+    server = launch(wrapper=wrapper, flags=["--allow-any-chmod"])
     assert "file modes: NOT confined" in server.log
     assert Backend(server).sh("touch f; chmod 600 f; stat -c %a f") == "600\n"
 
 
 @pytest.mark.parametrize(("user", "isolation"), [("root", "process"), ("root", "container")])
-def test_a_run_as_root_cannot_read_what_only_root_may(isolate, isolation, machine):
-    require_root("the run must be uid 0")
+def test_a_root_servers_run_cannot_read_what_only_root_may(isolate, isolation, machine):
+    require_root("the files must be another uid's")
     setup = """mount -n -t tmpfs -o mode=755 tmpfs /etc/default; cd /etc/default; mkdir -m 700 keys /run/keys
         for f in public private keys/k /run/public /run/keys/k; do echo text > $f; done; chmod 600 private
         cp -p private gone"""

@@ -5,17 +5,47 @@ import re
 import shutil
 
 import pytest
+from support import wait_until
 from support.machine import BINARY
 from support.server import TOKEN, free_port
 
 from .backend import TRUE, Backend
+from .probing import errors
 
 NO_AUTH = {"SANDBOX_AUTH_ENABLED": "false", "SANDBOX_AUTH_SECRET": None}
 
 
-def test_the_start_up_line_says_what_is_in_force(launch):
-    server = launch({"SBX_MAX_LANDLOCK_ABI": 2})
-    assert re.search(r"\(mode: grant, auth: required, landlock: abi 2 \[fs, refer\]", server.log)
+@pytest.mark.parametrize("abi", [0, 2, 5])
+def test_a_kernel_below_the_floor_is_refused(launch, abi):
+    server = launch(
+        {"SBX_MAX_LANDLOCK_ABI": abi, "SBX_MIN_LANDLOCK_ABI": 3 if abi == 2 else None}, fails=True
+    )
+    assert server.exit_status == 1
+    assert "SBX_MIN_LANDLOCK_ABI" in server.log and "--allow-unconfined" in server.log
+
+
+@pytest.mark.parametrize("user", ["ordinary"])
+@pytest.mark.parametrize("abi", [0, 2, 3, 5, 6])
+def test_below_the_floor_it_says_just_what_is_open(launch, machine, abi):
+    settings = {"SBX_MAX_LANDLOCK_ABI": str(abi), "SBX_MIN_LANDLOCK_ABI": str(abi)}
+    backend = Backend(launch(settings, flags=[] if abi else ["--allow-unconfined"]))
+    backend.write("theirs/f", b"x")
+    with backend.holding():
+        (other,) = wait_until(backend.sleepers, "the other run")
+        attempts = {
+            "files": f"os.truncate('{backend.base_name}/theirs/f', 0)",
+            "processes": f"open('/proc/{other.inner_pid}/environ').read()",
+            "ports": "socket.socket().bind(('127.0.0.1', 8123))",
+            "signals": f"os.kill({other.inner_pid}, 0)",
+            "file modes": f"os.chmod('{backend.base_name}/theirs/f', 0o600)",
+        }
+        results = errors(backend, *attempts.values())
+    works = [subject for subject, error in zip(attempts, results, strict=True) if error is None]
+    assert len(works) == {0: 5, 2: 3, 3: 2, 5: 1, 6: 0}[abi]
+    assert f"(mode: grant, auth: required, landlock: abi {abi} [" in backend.server.log
+    assert re.findall(r", ([a-z ]+): NOT confined", backend.server.log) == works
+    report = machine.run([machine.binary, "check"], env=settings).stdout
+    assert re.findall(r"  ([a-z ]+) confined: NO", report) == works
 
 
 def test_the_default_address_and_port(launch):
@@ -50,12 +80,13 @@ def test_a_token_makes_every_sandbox_variable_ordinary(start_server, user):
 def test_a_bad_setting_gives_one_line_that_names_it(launch):
     numbers = ["PORT", "MAX_TIMEOUT_MS", "MAX_CONCURRENT", "MAX_OUTPUT_BYTES", "MAX_FILE_BYTES"]
     numbers += ["AUTH_TTL_SECONDS", "RLIMIT_FSIZE_BYTES", "RLIMIT_AS_BYTES", "RLIMIT_CPU_SECS"]
-    numbers += ["RLIMIT_NPROC", "RLIMIT_NOFILE", "RLIMIT_NOFILE_MAX"]
+    numbers += ["RLIMIT_NPROC", "RLIMIT_NOFILE", "RLIMIT_NOFILE_MAX", "RUN_UID"]
     words = {
         "HOST": "no address",
         "AUTH_ENABLED": "maybe",
         "ISOLATION_DEFAULT": "vm",
         "RLIMIT_DISABLE": "stack",
+        "READ_PATHS": "/no/such/path",
     }
     for name, value in (dict.fromkeys(numbers, "12x") | words).items():
         server = launch({f"SANDBOX_{name}": value}, fails=True)

@@ -31,10 +31,13 @@ def test_the_report_agrees_with_the_server(check, server):
 
 def test_an_old_kernel_is_told_what_it_lacks(check):
     report = check(SBX_MAX_LANDLOCK_ABI=2)
-    assert (report["dedicated mode"], report["files confined"]) == ("yes", "yes")
-    assert report["pool mode"].startswith("NO") and "SBX_MIN_LANDLOCK_ABI" in report["pool mode"]
+    assert report["dedicated mode"] == "yes"
+    assert report["files confined"].startswith("NO") and "truncate" in report["files confined"]
+    for mode in ("pool mode", "grant mode"):
+        assert report[mode].startswith("NO") and "SBX_MIN_LANDLOCK_ABI" in report[mode]
     assert report["signals confined"].startswith("NO") and "6.12" in report["signals confined"]
-    assert check(SBX_MAX_LANDLOCK_ABI=2, SBX_MIN_LANDLOCK_ABI=2)["pool mode"] == "yes"
+    lowered = check(SBX_MAX_LANDLOCK_ABI=2, SBX_MIN_LANDLOCK_ABI=2)
+    assert lowered["pool mode"] == lowered["grant mode"] == "yes"
     assert check(SBX_MAX_LANDLOCK_ABI=0)["files confined"].startswith("NO")
 
 
@@ -44,7 +47,10 @@ def test_an_ordinary_user_is_told_what_needs_root(check):
     assert report["pool mode"].startswith("NO") and "root" in report["pool mode"]
 
 
-@pytest.mark.parametrize(("capability", "subject"), [("kill", "pool mode"), ("sys_admin", "private view")])
+@pytest.mark.parametrize(
+    ("capability", "subject"),
+    [("kill", "pool mode"), ("setuid", "grant mode"), ("sys_admin", "private view")],
+)
 def test_a_missing_capability_is_named(check, capability, subject):
     verdict = check("setpriv", "--inh-caps=-all", f"--bounding-set=-{capability}")[subject]
     assert verdict.startswith("NO") and f"CAP_{capability.upper()}" in verdict
