@@ -9,7 +9,6 @@ import hashlib
 import hmac
 import json
 import os
-import secrets
 import sys
 import time
 import urllib.error
@@ -42,18 +41,19 @@ def canonical(value: Json) -> bytes:
 
 
 def binding(action: str, request: Json) -> Json:
-    """The claim that ties a grant to this request. Defaults are filled in before hashing."""
+    """The claims that tie a grant to this request. Defaults are filled in before hashing."""
     given = {name: value for name, value in request.items() if value is not None}
-    if action == "cancel":
-        return {}
-    if action not in ("exec", "stream"):
-        claim, bound = "file_op_hash", {"op": action, "path": given.get("path", ".")}
-    elif "argv" in given:
-        claim, bound = "body_hash", {"argv": given["argv"], "stdin": given.get("stdin")}
-    else:
+    bound: dict[str, Json] = {}
+    if action in ("exec", "stream"):
         script = {"code": given.get("code"), "language": given.get("language", "python")}
-        claim, bound = "body_hash", {**script, "stdin": given.get("stdin")}
-    return {claim: hashlib.sha256(canonical(bound)).hexdigest()}
+        program = {"argv": given["argv"]} if "argv" in given else script
+        bound["body_hash"] = {**program, "stdin": given.get("stdin")}
+        bound["input_hash"] = {"env": given.get("env", {}), "workdir": given.get("workdir")}
+    elif action != "cancel":
+        bound["file_op_hash"] = {"op": action, "path": given.get("path", ".")}
+    if action == "write":
+        bound["input_hash"] = {"content_b64": given.get("content_b64")}
+    return {claim: hashlib.sha256(canonical(value)).hexdigest() for claim, value in bound.items()}
 
 
 def seal(secret: str, payload: str) -> str:
@@ -88,8 +88,7 @@ class GrantClient:
     secret: str
 
     def grant(self, action: str, request: Json, **claims: Any) -> str:
-        # Equal claims give equal grants, and the server pins a grant to its first env and workdir.
-        return mint(self.secret, action, request, **{"run_id": secrets.token_hex(8), **claims})
+        return mint(self.secret, action, request, **claims)
 
     def send(self, action: str, request: Json, grant: str | None) -> HTTPResponse:
         headers = {"Content-Type": "application/json"} | (

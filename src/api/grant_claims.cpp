@@ -51,6 +51,7 @@ claims parse_claims(std::string payload, double now, std::uint64_t ttl_seconds) 
                   *expires,
                   fields.text("body_hash"),
                   fields.text("file_op_hash"),
+                  fields.text("input_hash"),
                   parse_limits(fields.object("rlimit_overrides")),
                   {},
                   fields};
@@ -80,15 +81,26 @@ std::string file_operation_hash(std::string_view operation, const json_fields& b
         text::cat(R"({"op":")", operation, R"(","path":)", canonical_or(body, "path", "\".\""), "}"));
 }
 
+std::string exec_input_hash(const json_fields& body) {
+    return hash_of(text::cat("{\"env\":", canonical_or(body, "env", "{}"),
+                             ",\"workdir\":", body.canonical("workdir"), "}"));
+}
+
+std::string write_input_hash(const json_fields& body) {
+    if (!body.has("content_b64")) body.refuse("content_b64", "is required");
+    return hash_of(text::cat("{\"content_b64\":", body.canonical("content_b64"), "}"));
+}
+
 std::string sign_request(std::string_view action, std::string_view request, std::string_view extra_claims,
                          std::uint64_t expires, std::string_view secret) {
     const json_fields body = json_fields::parse(request, "the request on stdin");
     std::string own;
     text::json_object payload{own};
     if (action == "exec") {
-        payload.add("body_hash", exec_hash(body));
+        payload.add("body_hash", exec_hash(body)).add("input_hash", exec_input_hash(body));
     } else if (action == "read" || action == "write" || action == "list" || action == "stat") {
         payload.add("file_op_hash", file_operation_hash(action, body));
+        if (action == "write") payload.add("input_hash", write_input_hash(body));
     } else if (action != "cancel") {
         sys::fail_invalid(text::cat("cannot sign ", text::quoted(action),
                                     ": the actions are exec, read, write, list, stat and cancel"));

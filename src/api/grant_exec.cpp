@@ -113,6 +113,7 @@ void write_result(std::string& out, const run_plan& plan, const grant_run& run, 
 // Clears the run away, counts it and frees its slot, at most once.
 task<> retire(grant_call& current, const run_plan& plan, grant_run& run, delivery how) {
     if (std::exchange(run.retired, true)) co_return;
+    run.progressed.notify();
     try {
         co_await sandbox::workspace::dispose(run.place);
         if (run.command) co_await run.command->until_finished();
@@ -152,6 +153,7 @@ task<> perform(grant_call& current, run_plan& plan, grant_run& run, delivery how
         sandbox::running started = co_await run.place.box->run(std::move(plan.request));
         current.request.note_command_started();
         run.command = started.entry->run;
+        run.progressed.notify();
         if (run.cancelled) run.command->stop(process::exit_reason::killed);
         if (how == delivery::buffered) {
             co_await pump_events(current.request, started.output, heard, out);
@@ -174,17 +176,14 @@ task<> execute(grant_call& current, delivery how) {
     json_fields body = co_await read_json(current.request, exec_body_bytes);
     co_await body.examine([&] { current.require_binding(current.granted.body_hash, exec_hash(body)); });
     run_plan plan = plan_run(current, body, how);
-    if (current.granted.fields) {
-        const std::string unbound =
-            body.canonical("workdir") + (plan.request.env.empty() ? "" : body.canonical("env"));
-        host.pins.pin(current.granted.payload, current.granted.expires, unbound, unix_seconds_now());
-    }
+    co_await current.require_input(body, exec_input_hash);
     if (host.runs.contains(plan.trace_id))
         body.refuse("trace_id", "names a run that is still going: " + text::quoted(plan.trace_id));
     if (host.shutting_down) sys::fail(sys::cause::exhausted, "the server is shutting down");
     if (host.runs.size() >= host.options.max_concurrent)
         sys::fail(sys::cause::exhausted, text::cat("all ", host.options.max_concurrent, " slots are busy"));
 
+    plan.setup.is_alone = host.runs.empty();
     const auto run = host.runs[plan.trace_id] = std::make_shared<grant_run>();
     std::string out;
     std::exception_ptr escaped;
@@ -192,11 +191,24 @@ task<> execute(grant_call& current, delivery how) {
         co_await perform(current, plan, *run, how, out);
     } catch (...) {
         escaped = std::current_exception();
+        run->cancelled = false;  // If it never started, this failure is its answer.
     }
     co_await retire(current, plan, *run, how);
     if (escaped) std::rethrow_exception(escaped);
     co_await (how == delivery::buffered ? current.request.respond(out)
                                         : current.request.send(out, http::peer::ending::last));
+}
+
+// Returns whether that is what ended it: it can still exit, time out or fail to start first.
+task<bool> cancel(std::shared_ptr<grant_run> run) {
+    if (run->retired || (run->command && run->command->record())) co_return false;
+    run->cancelled = true;
+    co_await run->progressed.wait_for([&] { return run->command || run->retired; });
+    if (run->command) {
+        run->command->stop(process::exit_reason::killed);
+        co_await run->command->until_finished();
+    }
+    co_return outcome_of(*run) == "cancelled";
 }
 
 }  // namespace
@@ -214,11 +226,8 @@ task<> cancel_granted(grant_call& current) {
     body.allow_only({"trace_id"});
     const std::string trace_id = body.required_text("trace_id");
     const auto found = current.host.runs.find(trace_id);
-    if (found == current.host.runs.end() || (found->second->command && found->second->command->record())) {
+    if (found == current.host.runs.end() || !co_await cancel(found->second))
         sys::fail(sys::cause::not_found, "no run is going with the trace_id " + text::quoted(trace_id));
-    }
-    found->second->cancelled = true;
-    if (found->second->command) found->second->command->stop(process::exit_reason::killed);
     current.audit("cancel", {}, trace_id);
     std::string out;
     text::json_object{out}.add("cancelled", true).add("trace_id", trace_id).close();

@@ -20,6 +20,7 @@ task<> perform(grant_call& current, std::string_view name, operation work,
                std::size_t body_limit = json_body_bytes) {
     const json_fields body = co_await read_json(current.request, body_limit);
     current.require_binding(current.granted.file_op_hash, file_operation_hash(name, body));
+    if (name == "write") co_await current.require_input(body, write_input_hash);
     current.audit(name);
     const files::path where{current.host.workspace->root(), body.text("path").value_or(".")};
     std::string out;

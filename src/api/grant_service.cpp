@@ -74,6 +74,18 @@ void grant_call::require_binding(const std::optional<std::string>& claimed, cons
                   "the grant's hash does not match this request, whose hash is " + actual);
 }
 
+task<> grant_call::require_input(const json_fields& body, std::string (*hash_of)(const json_fields&)) const {
+    if (!granted.fields) co_return;
+    std::string actual;
+    co_await body.examine([&] { actual = hash_of(body); });
+    if (!granted.input_hash) {
+        host.pins.pin(granted.payload, granted.expires, actual, unix_seconds_now());
+    } else if (granted.input_hash != actual) {
+        sys::fail(sys::cause::unauthorized,
+                  "the grant's input_hash does not match this request, whose input_hash is " + actual);
+    }
+}
+
 void grant_call::audit(std::string_view action, std::string_view outcome, std::string_view trace_id) const {
     if (!log::enabled(log::level::info)) return;
     std::string line = "audit ";

@@ -39,7 +39,7 @@ void grant_pins::pin(std::string_view payload, double expires, std::string_view 
     while (!pins_.empty() && pins_.begin()->first.first < now) pins_.erase(pins_.begin());
     const std::string digest = sha256(used_with);
     if (pins_.try_emplace({expires, sha256(payload)}, digest).first->second != digest) {
-        sys::fail(sys::cause::unauthorized, "the grant was first used with another env or workdir");
+        sys::fail(sys::cause::unauthorized, "the grant was first used with another env, workdir or content");
     }
 }
 

@@ -39,8 +39,12 @@ void check_as_request(std::string_view request, const api::json_fields& body) {
     };
     // Neither spacing nor the order of the fields may change a hash.
     const auto rewritten = api::json_fields::parse(body.canonical());
-    if (const auto grant = sign("exec"))
+    if (const auto grant = sign("exec")) {
         require(admit(*grant).value().body_hash == api::exec_hash(rewritten));
+        require(admit(*grant).value().input_hash == api::exec_input_hash(rewritten));
+    }
+    if (const auto grant = sign("write"))
+        require(admit(*grant).value().input_hash == api::write_input_hash(rewritten));
     if (const auto grant = sign("read")) {
         const auto hash = admit(*grant).value().file_op_hash;
         require(hash == api::file_operation_hash("read", rewritten));

@@ -76,9 +76,7 @@ TEST(GrantVectors, TheHashesOfTheManualHold) {
     for (const vector_rows& rows : vectors) {
         const auto& [action, request] = rows[0];
         const auto& [claim, hash] = rows[2];
-        const auto body = api::json_fields::parse(request);
         EXPECT_EQ(text::to_hex(auth::sha256(rows[1].second)), hash);
-        EXPECT_EQ(action == "exec" ? api::exec_hash(body) : api::file_operation_hash(action, body), hash);
         const auth::opened_grant opened =
             auth::open_grant(api::sign_request(action, request, "", 7, "s"), {"s"});
         EXPECT_EQ(api::json_fields::parse(opened.payload).text(claim), hash);

@@ -41,6 +41,7 @@ struct claims {
     double expires = 0;
     std::optional<std::string> body_hash;
     std::optional<std::string> file_op_hash;
+    std::optional<std::string> input_hash;
     limit_values limits;
     std::optional<isolation> isolated_by;
     std::optional<json_fields> fields;  // For the audit line. None when authentication is off.
@@ -52,6 +53,10 @@ claims parse_claims(std::string payload, double now, std::uint64_t ttl_seconds);
 // The hashes that bind a grant to one request.
 std::string exec_hash(const json_fields& body);
 std::string file_operation_hash(std::string_view operation, const json_fields& body);
+
+// The hashes of what those leave out.
+std::string exec_input_hash(const json_fields& body);
+std::string write_input_hash(const json_fields& body);
 
 // A grant for one request. `extra_claims` is a JSON object, and wins.
 std::string sign_request(std::string_view action, std::string_view request, std::string_view extra_claims,

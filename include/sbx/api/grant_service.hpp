@@ -37,6 +37,7 @@ struct grant_run {
     std::shared_ptr<process::command> command;
     bool cancelled = false;
     bool retired = false;
+    io::event progressed;  // It has got its command, or has been retired.
 };
 
 struct grant_host {
@@ -60,6 +61,9 @@ struct grant_call {
 
     // Throws `unauthorized` unless the grant has this hash. Passes when authentication is off.
     void require_binding(const std::optional<std::string>& claimed, const std::string& actual) const;
+
+    // The same for `input_hash`. A grant without that claim is held to the input of its first use.
+    task<> require_input(const json_fields& body, std::string (*hash_of)(const json_fields&)) const;
 
     // `outcome` and `trace_id` are left out if empty.
     void audit(std::string_view action, std::string_view outcome = {}, std::string_view trace_id = {}) const;

@@ -149,9 +149,35 @@ def test_cancel_takes_any_valid_unexpired_grant(backend):
         backend.use(backend.grant("exec", TRUE), "cancel", {"trace_id": "unknown"})
 
 
+def test_input_hash_binds_env_workdir_and_content_before_any_use(backend):
+    backend.write("w/hook", b"touch ran")
+    request = {"argv": ["bash", "-c", "true"], "workdir": "w"}
+    hook = {"env": {"BASH_ENV": f"{backend.base_name}/w/hook"}}
+    grant = backend.grant("exec", request)
+    for change in (hook, {"workdir": "other"}, {"workdir": None}):
+        for action in ("exec", "stream"):
+            with refused(UNAUTHORIZED, "input_hash"):
+                backend.use(grant, action, request | change)
+    write = {"path": "w/f", "content_b64": encode(b"meant")}
+    with refused(UNAUTHORIZED, "input_hash"):
+        backend.use(backend.grant("write", write), "write", write | {"content_b64": encode(b"other")})
+    assert [path.name for path in backend.base.rglob("*")] == ["w", "hook"]
+    assert backend.use(grant, "exec", request | {"env": {}, "timeout_ms": 20000})["ok"]
+    assert backend.call("exec", request | hook)["ok"] and (backend.base / "w/ran").exists()
+
+
+def test_the_first_write_pins_the_content(backend):
+    first = {"path": "f", "content_b64": encode(b"first")}
+    grant = backend.grant("write", first, input_hash=None)
+    assert backend.use(grant, "write", first) == backend.use(grant, "write", first)
+    with refused(UNAUTHORIZED, "first used"):
+        backend.use(grant, "write", first | {"content_b64": encode(b"second")})
+    assert backend.read("f") == b"first"
+
+
 def test_the_first_exec_pins_env_and_workdir(backend):
     first = shell(f'echo "$A" >> {backend.base_name}/w/log', workdir="w", env={"A": "1"})
-    grant = backend.grant("exec", first)
+    grant = backend.grant("exec", first, input_hash=None)
     assert backend.use(grant, "exec", first)["ok"]
     changes = [{"env": env} for env in ({"A": "2"}, {"A": "1", "LD_PRELOAD": "x.so"}, {"A1": ""}, None)]
     for change in [*changes, {"workdir": "other"}, {"workdir": None}]:
@@ -165,7 +191,7 @@ def test_the_first_exec_pins_env_and_workdir(backend):
 
 
 def test_respelling_the_signature_does_not_lift_the_pin(backend):
-    grant = backend.grant("exec", TRUE)
+    grant = backend.grant("exec", TRUE, input_hash=None)
     assert backend.use(grant, "exec", TRUE)["ok"]
     # The last character of a 32-byte value has two unused bits.
     alphabet = string.ascii_uppercase + string.ascii_lowercase + string.digits + "-_"

@@ -45,14 +45,15 @@ def test_python_and_sign_agree_with_the_vectors(sign):
     for action, request, text, claim, digest in VECTORS:
         assert canonical(json.loads(text)) == text.encode()
         assert subprocess.check_output(["sha256sum"], input=text.encode()).split()[0].decode() == digest
-        assert binding(action, json.loads(request)) == {claim: digest}
+        assert binding(action, json.loads(request))[claim] == digest
         assert claims_of(sign(request, action))[claim] == digest
 
 
 def test_the_server_agrees_with_the_vectors(backend):
     for action, request, _, claim, digest in VECTORS:
         for given, status in ((digest[::-1], 401), (digest, 200)):
-            bearer = {"Authorization": f"Bearer {backend.grant('cancel', {}, **{claim: given})}"}
+            grant = backend.grant(action, json.loads(request), **{claim: given})
+            bearer = {"Authorization": f"Bearer {grant}"}
             answer = backend.server.client.post(ROUTES[action], body=request, headers=bearer)
             assert answer.status == status, (request, answer.body)
 
@@ -67,8 +68,8 @@ def test_the_whole_grant_vector(sign):
 
 def test_both_sides_hash_every_kind_of_character_alike(backend, sign):
     text = "".join(map(chr, range(0x100))) + "\u2028\u2029\ud7ff\ue000\ufeff\ufffd\uffff😀\U0010ffff"
-    request = {"argv": ["cat"], "stdin": text}
-    assert claims_of(sign(request, "exec"))["body_hash"] == binding("exec", request)["body_hash"]
+    request = {"argv": ["cat"], "stdin": text, "env": {"😀": text[1:], "\uffff": "", "a": "", "B": ""}}
+    assert claims_of(sign(request, "exec")).items() > binding("exec", request).items()
     assert backend.call("exec", request)["stdout"] == text
 
 
@@ -98,7 +99,12 @@ def test_sign_takes_a_lifetime_and_claims(sign):
 
 def test_sign_refuses_bad_input(sign):
     failures = [sign(TRUE, "exec", secret=None), sign("{", "exec"), sign({}, "exec"), sign({}, "read")]
-    failures += [sign(TRUE), sign(TRUE, "delete"), sign(TRUE, "exec", "--ttl", "soon")]
+    failures += [
+        sign({"path": "f"}, "write"),
+        sign(TRUE),
+        sign(TRUE, "delete"),
+        sign(TRUE, "exec", "--ttl", "soon"),
+    ]
     failures += [sign(TRUE, "exec", "--claims", text) for text in ("{", "[]")]
     for failure in failures:
         assert failure.returncode > 0 and failure.stdout == "" and failure.stderr, failure

@@ -83,6 +83,21 @@ def test_cancel_ends_a_stream_with_done(backend):
     assert (name, done["cancelled"], done["exit_code"], done["trace_id"]) == ("done", True, None, "s")
 
 
+@pytest.mark.parametrize("user", ["ordinary"])
+@pytest.mark.parametrize("program", ["true", "no-such-program"])
+def test_a_cancel_that_races_the_runs_end_agrees_with_the_run(backend, program):
+    pauses, told = random.Random(5), []
+    for number in range(300):
+        name = {"trace_id": str(number)}
+        with backend.send_only("exec", {"argv": [program], **name}) as run:
+            time.sleep(pauses.uniform(0, 0.003))
+            with backend.send_only("cancel", name) as cancel:
+                answers = cancel.answer(), run.answer()
+        assert answers[0].status in (200, 404)
+        told.append([answer.status == 200 and answer.ok()["cancelled"] for answer in answers])
+    assert [pair for pair in told if pair[0] != pair[1]] == []
+
+
 def test_cancel_needs_a_running_trace_id(backend):
     backend.run("true", trace_id="finished")
     for name in ("finished", "unknown"):
