@@ -19,6 +19,7 @@ services:
     mem_limit: 1g
     cpus: 2
     pids_limit: 1200  # Above what `nproc` lets the 8 slots reach, so that it stops a fork bomb first.
+    stop_grace_period: 30s
     restart: unless-stopped
 networks:
   sandbox:

@@ -1,6 +1,7 @@
 #include "sbx/app/grant_checks.hpp"
 #include "sbx/app/modes.hpp"
 #include "sbx/app/runtime.hpp"
+#include "sbx/confine/exposure.hpp"
 #include "sbx/confine/installations.hpp"
 #include "sbx/confine/path_rules.hpp"
 #include "sbx/files/handover.hpp"
@@ -71,6 +72,9 @@ confine::host_policy policy_for(const settings& common, const grant_settings& ch
         choose_run_identity(host, base, chosen);
         warn_of_unreachable_programs(host);
     }
+    for (const std::string& secret : chosen.options.secrets)
+        confine::refuse_if_exposed("SANDBOX_AUTH_SECRET", secret,
+                                   is_root() ? std::optional{host.run_uid} : std::nullopt);
     return host;
 }
 

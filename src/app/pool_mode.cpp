@@ -1,3 +1,4 @@
+#include "sbx/app/grant_checks.hpp"
 #include "sbx/app/modes.hpp"
 #include "sbx/app/runtime.hpp"
 #include "sbx/confine/exposure.hpp"
@@ -45,11 +46,7 @@ std::string pool_obstacle(int landlock_abi, int least_abi) {
     if (!missing.empty())
         return text::cat("pool mode runs as root with a few capabilities, and lacks ",
                          text::join(missing, ", "));
-    if (landlock_abi >= least_abi) return "";
-    return text::cat("Landlock ABI ", least_abi,
-                     " is required for the documented isolation guarantees, and this host has ", landlock_abi,
-                     "; use Linux 6.12 or later with Landlock on, or lower SBX_MIN_LANDLOCK_ABI, or pass "
-                     "--allow-unconfined");
+    return landlock_obstacle(landlock_abi, least_abi);
 }
 
 task<> serve(const settings& common, const pool_settings& chosen) {

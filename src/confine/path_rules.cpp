@@ -15,7 +15,7 @@ namespace {
 constexpr const char* program_directories[] = {"/usr",   "/bin",    "/sbin", "/lib", "/lib32",
                                                "/lib64", "/libx32", "/etc",  "/opt", "/run"};
 constexpr const char* devices[] = {"/dev/null",    "/dev/zero", "/dev/full", "/dev/random",
-                                   "/dev/urandom", "/dev/tty",  "/dev/ptmx", "/dev/pts"};
+                                   "/dev/urandom", "/dev/tty",  "/dev/ptmx"};
 
 // Certificates and name-service settings, which are often links that lead out of /etc.
 std::vector<std::string> settings_kept_elsewhere() {
@@ -108,6 +108,8 @@ tree_grants system_grants(const host_policy& host) {
     };
     for (const char* path : program_directories) add(path, landlock::read_and_run);
     for (const char* path : devices) add(path, landlock::use_device);
+    if (host.kind == separation::own_uid)
+        add("/dev/pts", landlock::use_device);  // Modes keep uids apart there.
     for (const char* path : {"/proc", "/sys"}) add(path, landlock::read);
     for (const std::string& path : settings_kept_elsewhere()) add(path, landlock::read);
     for (const std::string& path : host.installations) add(path, landlock::read_and_run);

@@ -2,6 +2,7 @@
 
 #include "sbx/confine/landlock.hpp"
 #include "sbx/sys/failure.hpp"
+#include "sbx/sys/random.hpp"
 
 #include <netinet/in.h>
 #include <sched.h>
@@ -50,6 +51,14 @@ struct condition {
 
 constexpr condition has_flag(std::uint32_t argument, std::uint32_t flag) {
     return {argument, flag, flag};
+}
+
+constexpr condition low_half_is(std::uint32_t argument, std::uint64_t whole) {
+    return {argument, static_cast<std::uint32_t>(whole)};
+}
+
+constexpr condition high_half_is(std::uint32_t argument, std::uint64_t whole) {
+    return {argument, static_cast<std::uint32_t>(whole >> 32), ~0U, half::high};
 }
 
 // The first rule that matches a call decides it. A call that none matches is allowed.
@@ -153,6 +162,21 @@ void decide_calls_that_name_a_pid(filter& rules, int verdict) {
     }
 }
 
+// The helper draws it, and keepers inherit it. No command can read their memory.
+std::uint64_t lock_limit_pass = 0;
+
+// The limit means nothing to the kernel, and holds the mark by which a command's descendants are found.
+void freeze_lock_limit(filter& rules) {
+    lock_limit_pass = sys::random_number();
+    const condition locks{1, RLIMIT_LOCKS};
+    rules.rule(SYS_prlimit64, allowed,
+               {locks, low_half_is(5, lock_limit_pass), high_half_is(5, lock_limit_pass)});
+    rules.rule(SYS_prlimit64, allowed, {locks, low_half_is(2, 0), high_half_is(2, 0)});    // It only reads.
+    rules.rule(SYS_prlimit64, pretended, {locks, low_half_is(3, 0), high_half_is(3, 0)});  // It only sets.
+    rules.rule(SYS_prlimit64, EPERM, {locks});
+    rules.rule(SYS_setrlimit, pretended, {{0, RLIMIT_LOCKS}});
+}
+
 // What a run could do to the other runs, and to whatever else has its uid.
 void separate_within_uid(filter& rules, const host_policy& host) {
     // Older Landlock would let it connect to a session bus, an SSH agent or another run. Stream pairs work.
@@ -192,8 +216,13 @@ void refuse_attributes(filter& rules) {
 
 }  // namespace
 
+long set_lock_limit(const rlimit& limit) noexcept {
+    return ::syscall(SYS_prlimit64, 0, RLIMIT_LOCKS, &limit, nullptr, 0, lock_limit_pass);
+}
+
 void close_gaps(const host_policy& host) {
     filter rules;
+    freeze_lock_limit(rules);
     if (host.kind == separation::shared_uid) separate_within_uid(rules, host);
     if (host.guards_metadata) {
         refuse_attributes(rules);
@@ -218,11 +247,9 @@ std::optional<std::uint32_t> pid_argument_of(std::uint32_t call) noexcept {
 }
 
 sys::unique_fd divert(std::span<const std::uint32_t> calls, std::uint64_t pass) {
-    const condition passes[] = {{5, static_cast<std::uint32_t>(pass)},
-                                {5, static_cast<std::uint32_t>(pass >> 32), ~0U, half::high}};
     filter rules;
     for (const std::uint32_t call : {SYS_fchmodat, SYS_fchownat, SYS_utimensat})
-        rules.rule(call, allowed, {passes[0], passes[1]});
+        rules.rule(call, allowed, {low_half_is(5, pass), high_half_is(5, pass)});
     for (const std::uint32_t call : calls) rules.rule(call, diverted);
     decide_calls_that_name_a_pid(rules, diverted);
     rules.rule(SYS_ioctl, diverted, {{1, TIOCGPTPEER}});

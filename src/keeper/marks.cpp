@@ -1,5 +1,6 @@
 #include "sbx/keeper/marks.hpp"
 
+#include "sbx/confine/seccomp.hpp"
 #include "sbx/sys/random.hpp"
 
 #include <sys/resource.h>
@@ -26,7 +27,7 @@ mark mark_series::mark_of(pid_t pid, const std::optional<sys::process_stat>& sta
 
 void set_own_mark(mark id) noexcept {
     rlimit limit{id, id};
-    if (::setrlimit(RLIMIT_LOCKS, &limit) == 0) return;
+    if (confine::seccomp::set_lock_limit(limit) == 0) return;
     // gVisor refuses, and so does Linux under a lower limit. RLIMIT_RSS is unused too, but scripts set it.
     ::getrlimit(RLIMIT_RSS, &limit);
     limit.rlim_cur = id;

@@ -1,6 +1,5 @@
 #include "sbx/process/command.hpp"
 
-#include "sbx/io/workers.hpp"
 #include "sbx/sys/log.hpp"
 
 #include <sys/wait.h>
@@ -80,9 +79,16 @@ task<> command::supervise() {
     }
     exited_at_ = io::clock::now();
     output_->take_the_rest();
-    if (output_->has_open_pipes() && !tree_killed_) co_await await_last_output();
+    // Under gVisor a terminal does not tell that its other end has closed.
+    bool is_deserted = false;
+    if (options_.terminal && output_->has_open_pipes()) {
+        sys::process_tree tree = keeper_->tree_of(child_);
+        is_deserted = !co_await signal_tree(tree, 0);
+    }
+    if (output_->has_open_pipes() && !tree_killed_ && !is_deserted) co_await await_last_output();
     if (options_.kill_survivors) co_await keeper_->close();
     output_->take_the_rest();
+    if (is_deserted) output_->hang_up();
 }
 
 task<> command::await_last_output() {
@@ -112,12 +118,8 @@ task<> command::kill_tree() {
             break;
         }
         const int number = now >= kill_at_ ? SIGKILL : std::exchange(gentle, 0);
-        try {
-            if (!co_await io::offload([&] { return tree.signal(number); }, io::lane::kills)) break;
-        } catch (const sys::failure& error) {
-            log::debug("cannot search for processes yet: ", error.what());
-            child_->handle.signal_group(number);
-        }
+        if (!co_await signal_tree(tree, number)) break;
+        if (number == SIGKILL) child_->handle.signal_group(number);  // In case the search has failed.
         // Its pipes close before its exit is reported, and a search in between would be wasted.
         const auto has_news = [&, was_running = !child_->exit] {
             return is_gone() || (was_running && child_->exit);

@@ -60,17 +60,19 @@ void keeper_link::handle(const keeper::refused& news, keeper::packet& /*received
 
 void keeper_link::handle(const keeper::born& news, keeper::packet& received) {
     has_descendants_ = true;
+    // gVisor, which has no private views, gives 0 for a sender that has been reaped already.
+    const pid_t pid = received.sender != 0 ? received.sender : news.pid;
     pending_child& pending = children_[news.id];
     if (pending.request) std::exchange(pending.request, nullptr)->fds.clear();
     if (const auto state = pending.state.lock()) {
-        state->host_pid = received.sender;
+        state->host_pid = pid;
         state->visible_pid = news.pid;
-        state->handle = sys::process_handle{received.sender};
+        state->handle = sys::process_handle{pid};
         parent_.children[state->host_pid] = state;
         if (state->start) state->changed.notify();
     } else {
         // Its client was told long ago that it had not started.
-        sys::process_handle{received.sender}.signal_group(SIGKILL);
+        sys::process_handle{pid}.signal_group(SIGKILL);
     }
 }
 

@@ -15,6 +15,15 @@ constexpr pid_t init = 1;
 
 }  // namespace
 
+task<bool> signal_tree(sys::process_tree& tree, int number) {
+    try {
+        co_return co_await io::offload([&] { return tree.signal(number); }, io::lane::kills);
+    } catch (const std::exception& error) {
+        log::debug("cannot search for processes yet: ", error.what());
+    }
+    co_return true;
+}
+
 // A keeper that has ended is among them: its socket closes before its children pass to the server.
 std::vector<pid_t> keeper_slot::adopters() const {
     std::vector<pid_t> pids;
@@ -31,7 +40,7 @@ sys::process_tree keeper_slot::tree_of(std::shared_ptr<const child> leader) cons
                 if (const keeper::mark found = marks.mark_of(pid, stat); found != 0)
                     return found == leader->mark;
                 // It has lost its mark, as pam_limits makes it under sudo.
-                return (parent == keeper && leader->is_alone) ||
+                return (keeper != 0 && parent == keeper && leader->is_alone) ||
                        (parent != init && session != 0 && stat && stat->session == session);
             }};
 }
@@ -42,7 +51,7 @@ sys::process_tree keeper_slot::whole_tree() const {
     return {adopters(), [marks = marks_, keeper = keeper_pid(), uid = own_uid_, claims_orphans,
                          spared = claims_orphans ? parent_.own_processes() : std::set<pid_t>{}](
                             pid_t parent, pid_t pid, const auto& stat) {
-                if (parent == keeper || marks.mark_of(pid, stat) != 0) return true;
+                if ((keeper != 0 && parent == keeper) || marks.mark_of(pid, stat) != 0) return true;
                 if (!claims_orphans || spared.contains(pid)) return false;
                 return uid ? sys::read_owner(pid).value_or(sys::process_owner{}).uid == uid
                            : parent == ::getpid();
@@ -51,12 +60,7 @@ sys::process_tree keeper_slot::whole_tree() const {
 
 task<bool> keeper_slot::signal_all(int number) {
     sys::process_tree everything = whole_tree();
-    try {
-        co_return co_await io::offload([&] { return everything.signal(number); }, io::lane::kills);
-    } catch (const sys::failure& error) {
-        log::debug("cannot search for processes yet: ", error.what());
-    }
-    co_return true;
+    co_return co_await signal_tree(everything, number);
 }
 
 task<> keeper_slot::kill_all() {

@@ -16,8 +16,9 @@ public:
 
     search(process_tree& tree, mode how) : tree_{tree}, how_{how} {
         // A process that forks and exits hands its child up to a parent, which must then be read again.
-        int rounds_left = how == mode::look ? 1 : 100;
-        while (add_new_branches() && --rounds_left > 0) children_ = {};
+        for (int rounds_left = how == mode::look ? 0 : 100;
+             add_new_branches(rounds_left > 0) && rounds_left > 0; --rounds_left)
+            children_ = {};
     }
 
     // A process that has taken over a member's number has another parent, and is left alone.
@@ -41,26 +42,28 @@ public:
     bool saw_an_end = false;
 
 private:
-    bool add_new_branches() {
+    bool add_new_branches(bool may_hurry) {
         bool found = false;
-        for (const pid_t parent : tree_.parents_) {
-            // The youngest first: it is the likeliest to be gone in a moment.
-            for (const pid_t child : children_.of(parent) | std::views::reverse) {
-                if (!seen_.insert(child).second) continue;
-                const std::optional<process_stat> stat = read_stat(child);
-                const bool is_wanted = (stat && tree_.known_.contains({child, stat->start_ticks})) ||
-                                       tree_.wanted_(parent, child, stat);
-                const bool is_gone = !is_wanted && ::kill(child, 0) < 0 && errno == ESRCH;
-                if (is_wanted) add_branch({parent, child});
-                saw_an_end = saw_an_end || is_gone;
-                found = found || is_wanted || is_gone;
-            }
+        for (const auto [listed_under, child] : children_.candidates(tree_.parents_)) {
+            if (seen_.contains(child)) continue;
+            const std::optional<process_stat> stat = read_stat(child);
+            const pid_t parent = stat ? stat->parent : listed_under;
+            if (stat && !std::ranges::contains(tree_.parents_, parent)) continue;
+            seen_.insert(child);
+            const bool is_wanted = (stat && tree_.known_.contains({child, stat->start_ticks})) ||
+                                   tree_.wanted_(parent, child, stat);
+            const bool is_gone = (!is_wanted || !stat) && ::kill(child, 0) < 0 && errno == ESRCH;
+            const bool is_zombie = is_wanted && stat && stat->dead;
+            if (is_wanted && !is_gone) members.push_back({parent, child});
+            if (is_wanted && !is_gone && !is_zombie) descend_from_last();
+            saw_an_end = saw_an_end || is_gone;
+            found = found || is_wanted || is_gone;
+            if (may_hurry && (is_gone || is_zombie)) break;  // Its child will be next.
         }
         return found;
     }
 
-    void add_branch(member top) {
-        members.push_back(top);
+    void descend_from_last() {
         for (std::size_t i = members.size() - 1; i < members.size(); ++i) {
             const member one = members[i];
             if (how_ == mode::stop_each) signal(one, SIGSTOP);

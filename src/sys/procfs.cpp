@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 
 namespace sbx::sys {
 namespace {
@@ -35,6 +36,11 @@ std::vector<pid_t> numbered_entries(const std::string& path) {
         if (const auto pid = text::parse_integer<pid_t>(entry.name)) pids.push_back(*pid);
     }
     return pids;
+}
+
+bool kernel_lists_children() {
+    static const bool does = ::access("/proc/thread-self/children", F_OK) == 0;
+    return does;
 }
 
 std::string_view take_word(std::string_view& rest) {
@@ -102,8 +108,7 @@ std::optional<std::uint64_t> read_hard_lock_limit(pid_t pid) {
 }
 
 std::vector<pid_t> child_lists::of(pid_t parent) {
-    static const bool kernel_has_lists = ::access("/proc/thread-self/children", F_OK) == 0;
-    if (!kernel_has_lists) {
+    if (!kernel_lists_children()) {
         if (!scanned_) {
             scanned_.emplace();
             for (const pid_t pid : numbered_entries("/proc")) {
@@ -125,6 +130,19 @@ std::vector<pid_t> child_lists::of(pid_t parent) {
     return children;
 }
 
+std::vector<std::pair<pid_t, pid_t>> child_lists::candidates(std::span<const pid_t> parents) {
+    std::vector<std::pair<pid_t, pid_t>> found;
+    const auto add = [&](pid_t parent, const std::vector<pid_t>& oldest_first) {
+        for (const pid_t pid : oldest_first | std::views::reverse) found.emplace_back(parent, pid);
+    };
+    if (kernel_lists_children()) {
+        for (const pid_t parent : parents) add(parent, of(parent));
+    } else {
+        add(0, numbered_entries("/proc"));
+    }
+    return found;
+}
+
 std::size_t count_tasks_of(uid_t uid) {
     std::size_t tasks = 0;
     for (const pid_t pid : numbered_entries("/proc")) {
@@ -142,7 +160,9 @@ std::optional<std::uint64_t> proportional_memory(pid_t pid) {
 }
 
 std::uint64_t peak_resident_kb(pid_t pid) {
-    return labelled_number(read_entry(pid, "status"), "VmHWM:").value_or(0);
+    const std::string status = read_entry(pid, "status");
+    return std::max(labelled_number(status, "VmHWM:"), labelled_number(status, "VmRSS:"))
+        .value_or(0);  // gVisor keeps no peak.
 }
 
 // kcmp would tell, but containers refuse it. The core dump filter belongs to an address space, so flip one

@@ -22,10 +22,18 @@ progress conduit::fill(fd_view socket, std::size_t limit) {
 }
 
 std::string conduit::pour(fd_view to, off_t* position, std::size_t held) {
-    const ssize_t poured = ::splice(ends_.read.raw(), nullptr, to.raw, position, held, SPLICE_F_NONBLOCK);
+    // Given more than this at once, older gVisor sends a socket the first part again and again.
+    const std::size_t max_step = position == nullptr ? 64 << 10 : held;
+    while (held > 0) {
+        const int more = held > max_step ? SPLICE_F_MORE : 0;
+        const ssize_t poured = ::splice(ends_.read.raw(), nullptr, to.raw, position, std::min(held, max_step),
+                                        SPLICE_F_NONBLOCK | more);
+        if (poured <= 0) break;
+        held -= poured;
+    }
     std::string left;
     try {
-        left.resize(held - std::max<ssize_t>(poured, 0));
+        left.resize(held);
     } catch (const std::bad_alloc&) {
         // Whatever stayed in the pipe would reach the next connection.
         char discarded[4096];

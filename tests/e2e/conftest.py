@@ -3,6 +3,8 @@
 SBX_SERVER            the binary to test (default: build/release/sbx-server)
 SBX_TEST_CAPS         comma-separated capabilities, the only ones that pool servers get
 SBX_TEST_CONTAINED=1  pytest runs in a throwaway container, so servers start without namespaces
+SBX_TEST_GVISOR=1     that container is gVisor's
+SBX_TEST_HIDEPID=1    /proc has hidepid=invisible, and dedicated servers are not root
 
 Each test folder is a package (it has an `__init__.py`), so that file names may repeat between folders.
 """

@@ -3,6 +3,8 @@
 #include "sbx/confine/policy.hpp"
 #include "sbx/sys/fd.hpp"
 
+#include <sys/resource.h>
+
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -12,6 +14,9 @@ namespace sbx::confine::seccomp {
 
 // The calls that would let one sandbox reach another, or outlive itself.
 void close_gaps(const host_policy& host);
+
+// Sets RLIMIT_LOCKS, which that filter lets no command change. Safe in a vfork child.
+long set_lock_limit(const rlimit& limit) noexcept;
 
 enum class tcp_sockets : std::uint8_t { left_to_landlock, refused };
 

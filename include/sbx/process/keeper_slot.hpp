@@ -8,6 +8,10 @@
 
 namespace sbx::process {
 
+// Signals it on a worker. Returns whether any of it may be alive, which a search that failed has not ruled
+// out.
+task<bool> signal_tree(sys::process_tree& tree, int number);
+
 // A sandbox's keeper: started on demand, replaced if it dies, and ended with the sandbox.
 class keeper_slot : public std::enable_shared_from_this<keeper_slot> {
 public:

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <span>
 #include <vector>
 
 // Reads /proc. A process that has gone gives nothing; running out of descriptors throws, so that it
@@ -38,6 +39,9 @@ std::size_t count_tasks_of(uid_t uid);
 class child_lists {
 public:
     std::vector<pid_t> of(pid_t parent);
+
+    // Quickly, and the youngest first: each child of these with its parent, or else every process with 0.
+    std::vector<std::pair<pid_t, pid_t>> candidates(std::span<const pid_t> parents);
 
 private:
     std::optional<std::map<pid_t, std::vector<pid_t>>> scanned_;

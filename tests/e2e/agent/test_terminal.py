@@ -4,10 +4,11 @@ import signal
 
 from support import wait_until
 from support.client import output_of
-from support.marks import needs
+from support.marks import gvisor_lacks, needs
 from support.steps import feed, finished, numbers
 
 SIZE = {"rows": 24, "cols": 80}
+CONTROL_KEYS = gvisor_lacks("Ctrl-C and Ctrl-D on terminals")
 
 FULL_SCREEN = """
 import curses
@@ -30,10 +31,16 @@ def resize(box, name, **size):
     return box.post(f"/processes/{name}/resize", json=size)
 
 
-def test_the_terminal_is_the_controlling_one_and_has_the_size(box):
-    cmd = "test -t 0 -a -t 1 -a -t 2 && stty size; echo err >&2; echo tty > /dev/tty; echo out > /dev/stdout"
-    result = box.run(cmd, pty={"rows": 31, "cols": 101})
-    assert (result.stdout, result.stderr, result.exit_code) == ("31 101\r\nerr\r\ntty\r\nout\r\n", "", 0)
+@gvisor_lacks("/dev/tty")
+def test_the_terminal_is_the_controlling_one(box):
+    assert box.sh("echo tty > /dev/tty", pty=SIZE) == "tty\r\n"
+
+
+def test_the_terminal_has_the_size_and_carries_all_three_streams(box):
+    cmd = "test -t 0 -a -t 1 -a -t 2 && stty size; echo err >&2; read line; echo $line > /dev/stdout"
+    result = box.run(cmd, pty={"rows": 31, "cols": 101}, stdin="typed\n")
+    lines = sorted(result.stdout.split("\r\n"))  # The echo of the input can come at any point.
+    assert (lines, result.stderr, result.exit_code) == (["", "31 101", "err", "typed", "typed"], "", 0)
     assert box.run("test -t 1").exit_code == 1
 
 
@@ -42,18 +49,21 @@ def test_no_output_is_lost_at_the_exit(box):
         assert box.sh("seq 3000", pty=SIZE).split("\r\n") == numbers(3000).split("\n")
 
 
+@CONTROL_KEYS
 def test_typed_input_is_echoed_and_ctrl_d_ends_it(box):
     with box.start("wc -l", id="term", pty=SIZE, stdin="one\n") as stream:
         feed(box, "term", b"two\r\x04").ok()
         assert stream.result().stdout == "one\r\ntwo\r\n2\r\n"
 
 
+@CONTROL_KEYS
 def test_eof_ends_the_input_of_a_terminal(box):
     with box.start("wc -l", id="term", pty=SIZE) as stream:
         feed(box, "term", b"one\n", eof=1).ok()
         assert stream.result().stdout == "one\r\n1\r\n"
 
 
+@CONTROL_KEYS
 def test_ctrl_c_interrupts(box):
     box.spawn(["sleep", "60"], id="term", pty=SIZE)
     feed(box, "term", b"\x03").ok()
@@ -61,6 +71,7 @@ def test_ctrl_c_interrupts(box):
 
 
 @needs("python3")
+@CONTROL_KEYS
 def test_an_interactive_python(box):
     with box.start(["python3", "-i"], id="repl", pty=SIZE, env={"TERM": "dumb"}) as stream:
 
@@ -80,6 +91,7 @@ def test_an_interactive_python(box):
 
 
 @needs("python3")
+@CONTROL_KEYS
 def test_a_full_screen_program(server, box):
     def wait_for_its_read():
         # curses notices a resize only if the signal interrupts its read.

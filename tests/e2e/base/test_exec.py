@@ -5,6 +5,7 @@ import signal
 
 import pytest
 from support import MIB
+from support.marks import gvisor_lacks
 from support.client import Result
 
 
@@ -109,6 +110,7 @@ def test_stdin_is_written_and_closed(box):
     assert box.run("sleep 60", stdin=large, timeout=0.1).exit["timed_out"]
 
 
+@gvisor_lacks("signal masks in /proc")
 def test_a_command_starts_clean_whatever_the_server_inherited(start_server, mode):
     untidy = ["env", "--ignore-signal=HUP,QUIT,USR1", "--block-signal=USR2"]
     untidy += ["sh", "-c", 'exec "$@" 7</dev/null', "sh"]

@@ -5,7 +5,8 @@ import time
 
 import pytest
 from support import wait_until
-from support.marks import pool_only
+from support.machine import GVISOR
+from support.marks import gvisor_lacks, pool_only
 from support.pool import PYTHON
 from support.steps import finished, sleepers, wait_for_sleepers
 
@@ -36,7 +37,8 @@ def heartbeat(box):
 
 @pytest.mark.parametrize("respawner", RESPAWNERS)
 def test_a_script_that_respawns_itself_does_not_outlive_its_kill(server, box, respawner):
-    server.machine.sh("for i in $(seq 200); do tail -f /dev/null >/dev/null 2>&1 & done")
+    crowd = f"for i in $(seq {20 if GVISOR else 200}); do tail -f /dev/null --pid=$$ & done; read end"
+    server.machine.popen(["sh", "-c", crowd], stdin=subprocess.PIPE)
     box.spawn(["sleep", "300"])
     for turn in range(10):
         before = heartbeat(box)
@@ -62,6 +64,7 @@ def test_a_fork_bomb_of_many_sessions_ends_at_its_timeout(server):
     assert sleepers(server) == ["300"]
 
 
+@gvisor_lacks("clone3")
 @pytest.mark.needs_root("the test chooses a pid")
 def test_a_stranger_that_gets_the_leaders_pid_is_left_alone(server, box):
     command = box.spawn("(trap '' TERM; exec setsid sleep 301) & exec sleep 302", grace=1.5)
@@ -73,6 +76,7 @@ def test_a_stranger_that_gets_the_leaders_pid_is_left_alone(server, box):
     assert sleepers(server) == ["300"]
 
 
+@gvisor_lacks("RLIMIT_LOCKS")
 @pytest.mark.parametrize("beside_another", [False, True], ids=["alone", "beside another"])
 def test_a_descendant_that_resets_its_limits_is_still_killed(server, box, beside_another):
     others = [300] if beside_another else []

@@ -123,7 +123,7 @@ def test_compose_insists_on_a_secret(mode):
     assert {TOKEN, SECRET} & set(compose_project(mode)["services"]["sandbox"]["environment"].values())
 
 
-@pytest.mark.parametrize("mode", ["dedicated", "pool"])
+@pytest.mark.parametrize("mode", ["dedicated", "pool", "grant"])
 def test_compose_outwaits_the_longest_shutdown(mode):
     period = compose_project(mode)["services"]["sandbox"].get("stop_grace_period", "10s")
     assert int(period.removesuffix("s")) > LONGEST_SHUTDOWN_SECONDS

@@ -24,6 +24,8 @@ import pytest
 REPO = Path(__file__).resolve().parents[3]
 BINARY = Path(os.environ.get("SBX_SERVER") or REPO / "build/release/sbx-server").resolve()
 CONTAINED = os.environ.get("SBX_TEST_CONTAINED") == "1"
+GVISOR = os.environ.get("SBX_TEST_GVISOR") == "1"
+HIDEPID = os.environ.get("SBX_TEST_HIDEPID") == "1"
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 CLONE_FS, CLONE_NEWUSER, CLONE_NEWPID, CLONE_NEWNET = 0x200, 0x10000000, 0x20000000, 0x40000000
@@ -180,6 +182,7 @@ class Machine:
             mount -n --rbind {self.scratch}/tmp /tmp
             mount -n -t tmpfs -o mode=755 tmpfs /run
             mount -n -t tmpfs tmpfs /dev/shm
+            {"mount -n -o remount,hidepid=invisible /proc" if HIDEPID else ""}
             cd /; echo $$
             # An init that ignores SIGCHLD reaps orphans; this one also ends when pytest does.
             exec env --ignore-signal=CHLD cat

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from .machine import SYSTEM_PATH
+from .machine import GVISOR, SYSTEM_PATH
 
 pool_only = pytest.mark.parametrize("mode", ["pool"])
 dedicated_only = pytest.mark.parametrize("mode", ["dedicated"])
@@ -12,3 +12,7 @@ dedicated_only = pytest.mark.parametrize("mode", ["dedicated"])
 
 def needs(program):
     return pytest.mark.skipif(not shutil.which(program, path=SYSTEM_PATH), reason=f"needs {program}")
+
+
+def gvisor_lacks(feature):
+    return pytest.mark.skipif(GVISOR, reason=f"this gVisor lacks {feature}")

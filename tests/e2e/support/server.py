@@ -13,7 +13,7 @@ import pytest
 
 from . import wait_until
 from .client import Box, Client
-from .machine import BINARY, CONTAINED, REAL_ROOT, SYSTEM_PATH, proc_status
+from .machine import BINARY, CONTAINED, GVISOR, HIDEPID, REAL_ROOT, SYSTEM_PATH, proc_status
 
 TOKEN = "5e" * 32
 SECRET = "grant-secret-of-the-test-suite-0123456789"
@@ -98,6 +98,9 @@ class Server:
         wrapper=(),
         fails=False,
     ):
+        # A root that has no other uid to give its runs cannot serve grants.
+        ordinary_user = ordinary_user or (mode == "grant" and not REAL_ROOT)
+        ordinary_user = ordinary_user or (mode == "dedicated" and HIDEPID)  # It hides nothing from root.
         if mode == "pool" and not ordinary_user:
             require_root("pool mode gives each sandbox a uid")
             if caps is None and os.environ.get("SBX_TEST_CAPS"):
@@ -209,6 +212,7 @@ class Server:
 
     def rss_kb(self, field="VmRSS"):
         """Resident memory; "VmHWM" gives its peak."""
+        field = "VmRSS" if GVISOR else field  # It keeps no peak.
         return int(proc_status(self.pid)[field].split()[0])
 
     def cpu_seconds(self):
