@@ -12,11 +12,26 @@ bool is_one_of(std::string_view name, std::initializer_list<std::string_view> na
         names, [name](std::string_view known) { return text::equal_ignoring_case(name, known); });
 }
 
+// The only protocol that is offered or tunnelled. After any other, such as h2c, the client would send its
+// next API request, token and all, to the backend.
+constexpr std::string_view websocket_fields = "Connection: Upgrade\r\nUpgrade: websocket\r\n";
+
+bool is_websocket(std::string_view protocol) {
+    return text::equal_ignoring_case(protocol, "websocket");
+}
+
+bool offers_websocket(const head& request) {
+    return request.upgrade && std::ranges::any_of(request.fields, [](const field& one) {
+               return text::equal_ignoring_case(one.name, "Upgrade") &&
+                      std::ranges::any_of(text::split_list(one.value, ','), is_websocket);
+           });
+}
+
 // Copies the fields that describe the message, not its connection or its framing.
 void append_fields(std::string& out, const head& from, std::initializer_list<std::string_view> withheld) {
     for (const field& one : from.fields) {
         if (is_one_of(one.name, {"Connection", "Keep-Alive", "Proxy-Connection", "Transfer-Encoding",
-                                 "Trailer", "TE"}) ||
+                                 "Trailer", "TE", "Upgrade", "HTTP2-Settings"}) ||
             is_one_of(one.name, withheld))
             continue;
         if (from.body != framing::length && text::equal_ignoring_case(one.name, "Content-Length")) continue;
@@ -43,7 +58,7 @@ std::string relay::request_head() const {
     std::string out = text::cat(request.method, " ", to_.target, " HTTP/1.1\r\n");
     append_fields(out, request, {"X-Sandbox-Token", "Authorization", "Expect"});
     if (!request.find("Host")) out += "Host: localhost\r\n";
-    if (request.upgrade) out += "Connection: Upgrade\r\n";
+    if (offers_websocket(request)) out += websocket_fields;
     if (request.body == framing::chunked) out += "Transfer-Encoding: chunked\r\n";
     return out += "\r\n";
 }
@@ -176,12 +191,15 @@ task<> relay::return_answer() {
 }
 
 task<> relay::tunnel(std::string head) {
-    if (!exchange_.request().upgrade || link_.client.has_unread_body()) {
-        sys::fail(sys::cause::unreachable, "the backend switched protocols without being asked to");
+    if (!offers_websocket(exchange_.request()) ||
+        !is_websocket(link_.backend->last_head().find("Upgrade").value_or("")) ||
+        link_.client.has_unread_body()) {
+        sys::fail(sys::cause::unreachable, "the backend switched to a protocol that it was not offered");
     }
     watch_.reset();
     link_.closing = exchange_.head_sent_ = exchange_.complete_ = true;
-    co_await link_.client.write({head, "Connection: Upgrade\r\n\r\n"});
+    text::append(head, websocket_fields, "\r\n");
+    co_await link_.client.write({head});
     std::vector<task<>> both;
     both.push_back(one_way(link_.client, *link_.backend));
     both.push_back(one_way(*link_.backend, link_.client));

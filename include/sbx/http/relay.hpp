@@ -14,7 +14,7 @@ struct destination {
 };
 
 // Passes one request to a backend and its answer back, both unbuffered, without the credentials. The
-// client's next request is the server's again, unless an upgrade has completed.
+// client's next request is the server's again, unless an upgrade to WebSocket has completed.
 class relay {
 public:
     relay(exchange& client, destination to)

@@ -7,6 +7,7 @@ import random
 
 import pytest
 from support import MIB, wait_until
+from support.marks import needs
 from support.web import PORT, HttpBackend, listen, websocket_backend
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
@@ -178,11 +179,29 @@ def test_a_websocket_becomes_a_tunnel(box):
 
 def test_bytes_that_come_with_the_upgrade_are_not_lost(box, backend):
     backend.send(
-        b"HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: raw\r\n\r\nhello", None
+        b"HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\nhello", None
     )
     with box.raw() as connection:
         connection.send(
-            box.head_bytes("GET", f"{BASE}/script", headers={"Connection": "Upgrade", "Upgrade": "raw"})
+            box.head_bytes("GET", f"{BASE}/script", headers={"Connection": "Upgrade", "Upgrade": "websocket"})
         )
         assert connection.answer().status == 101
         assert connection.reader.read() == b"hello"
+
+
+@needs("curl")
+def test_only_websocket_is_offered(box, backend, machine):
+    curl = ["curl", "-sS", "--http2", "-H", f"X-Sandbox-Token: {box.token}", f"{box.url}{BASE}/x"]
+    assert (
+        not {"upgrade", "connection", "http2-settings"}
+        & json.loads(machine.run(curl).stdout)["headers"].keys()
+    )
+    seen = box.get(f"{BASE}/x", headers={"Connection": "Upgrade", "Upgrade": "h2c, WebSocket"}).ok()
+    assert seen["headers"]["upgrade"] == "websocket"
+
+
+@pytest.mark.parametrize(("offered", "taken"), [("h2c", "h2c"), ("websocket", "h2c"), ("h2c", "websocket")])
+def test_only_websocket_is_tunnelled(box, backend, offered, taken):
+    backend.send(f"HTTP/1.1 101 Switching\r\nConnection: Upgrade\r\nUpgrade: {taken}\r\n\r\n".encode(), None)
+    box.get(f"{BASE}/script", headers={"Connection": "Upgrade", "Upgrade": offered}).error(502)
+    assert box.get("/processes").ok() == []
