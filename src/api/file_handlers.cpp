@@ -1,12 +1,14 @@
+#include "sbx/api/file_tools.hpp"
 #include "sbx/api/handlers.hpp"
+#include "sbx/api/page_cursor.hpp"
 #include "sbx/files/listing.hpp"
 #include "sbx/files/operations.hpp"
 #include "sbx/files/removal.hpp"
 #include "sbx/files/upload.hpp"
-#include "sbx/text/encoding.hpp"
+#include "sbx/sandbox/view_files.hpp"
+#include "sbx/sys/random.hpp"
 #include "sbx/text/json_string.hpp"
 #include "sbx/text/json_writer.hpp"
-#include "sbx/text/utf8.hpp"
 
 namespace sbx::api {
 namespace {
@@ -30,22 +32,9 @@ void write_file_entry(std::string& out, std::string_view directory, std::string_
     text::append(out, R"(","size":)", status.st_size, R"(,"type":")", type, R"("})");
 }
 
-// No name starts with a slash, so that can mark one which JSON cannot carry.
-std::string cursor_after(std::string_view name) {
-    return text::is_utf8(name) ? std::string{name} : "/" + text::to_hex(name);
-}
-
-std::string name_in_cursor(std::string cursor) {
-    if (!cursor.starts_with('/')) return cursor;
-    auto name = text::from_hex(std::string_view{cursor}.substr(1));
-    if (!name)
-        sys::fail_invalid("parameter 'after' must be a name, or the 'next' of the last page, not " +
-                          text::quoted(cursor));
-    return *std::move(name);
-}
-
-std::string render_page(const files::path& where, files::reach how_far, std::string_view after,
+std::string render_page(const files::path& where, files::reach how_far, std::string_view cursor,
                         std::uint64_t limit) {
+    const std::string after = name_in_cursor(cursor, where, how_far);
     const std::string directory = where.shown() + (where.shown().ends_with('/') ? "" : "/");
     std::string out;
     std::string last;
@@ -87,14 +76,52 @@ task<> acknowledge(call& current, std::string_view verb, const files::path& wher
     co_await current.request.respond(out);
 }
 
+task<> remove_path(call& current, const files::path& where, files::removal::depth how_far) {
+    std::optional<files::removal> removal;
+    co_await current.box->work_in_steps([&] {
+        if (!removal) removal = files::removal::of(where, how_far);
+        return removal->step();
+    });
+}
+
+// As `mv` does, except that the target is replaced only by a copy that is whole.
+task<> move_by_copy(call& current, const files::path& from, const files::path& to) {
+    const std::string target = to.whole();
+    const files::path copy{
+        to.under(), text::cat(target.substr(0, target.rfind('/') + 1), ".sbx-move-", sys::random_hex(16))};
+    const std::string operation =
+        text::cat("move ", text::quoted(from.shown()), " to ", text::quoted(to.shown()));
+    std::exception_ptr failed;
+    try {
+        sandbox::running cp = co_await run_tool(current, "", {"cp", "-a", "--", from.whole(), copy.whole()},
+                                                {.merge_stderr = true});
+        if (const auto complaint = co_await complaint_of(cp.output))
+            fail_with_complaint(current, operation, *complaint);
+        co_await current.box->work([&] {
+            if (files::move(copy, to) != files::move_outcome::done) sys::fail_with(EXDEV, operation);
+        });
+    } catch (...) {
+        failed = std::current_exception();
+    }
+    try {
+        co_await remove_path(current, failed ? copy : from, files::removal::depth::whole_tree);
+    } catch (const sys::failure&) {
+        if (!failed) throw;
+    }
+    if (failed) std::rethrow_exception(failed);
+}
+
 }  // namespace
 
-files::path named_path(const call& current, std::string_view parameter) {
-    return {current.box->root(), current.query.required(parameter)};
+task<files::path> named_path(call& current, std::string_view parameter) {
+    const std::string text = current.query.required(parameter);
+    if (current.box->keeper().policy().private_view && !current.view)
+        current.view = co_await sandbox::files_of_view(*current.box);
+    co_return files::path{current.view ? *current.view : current.box->root(), text};
 }
 
 task<> read_file(call& current) {
-    const files::path where = named_path(current);
+    const files::path where = co_await named_path(current);
     const std::uint64_t offset = current.query.count("offset").value_or(0);
     const auto length = current.query.count("length");
     files::content found;
@@ -105,7 +132,7 @@ task<> read_file(call& current) {
 }
 
 task<> write_file(call& current) {
-    const files::path where = named_path(current);
+    const files::path where = co_await named_path(current);
     const files::write_options options = parse_write_options(current.query);
     const io::worker_owned later{std::make_shared<files::freed_later>()};
     // A small body has come with the head, and is a single job.
@@ -136,11 +163,11 @@ task<> write_file(call& current) {
 }
 
 task<> list_files(call& current) {
-    const files::path where = named_path(current);
+    const files::path where = co_await named_path(current);
     const std::uint64_t limit = current.query.count("limit").value_or(default_page_entries);
     if (limit == 0 || limit > most_page_entries)
         sys::fail_invalid(text::cat("parameter 'limit' must be from 1 to ", most_page_entries));
-    const std::string after = name_in_cursor(current.query.text("after").value_or(""));
+    const std::string after = current.query.text("after").value_or("");
     const files::reach how_far = current.query.flag("recursive").value_or(false)
                                      ? files::reach::whole_tree
                                      : files::reach::one_directory;
@@ -150,7 +177,7 @@ task<> list_files(call& current) {
 }
 
 task<> stat_file(call& current) {
-    const files::path where = named_path(current);
+    const files::path where = co_await named_path(current);
     std::expected<sys::file_status, int> status;
     co_await current.box->work([&] { status = files::describe(where); });
     if (!status) sys::fail_with(status.error(), "stat", where.shown());
@@ -160,27 +187,25 @@ task<> stat_file(call& current) {
 }
 
 task<> delete_file(call& current) {
-    const files::path where = named_path(current);
+    const files::path where = co_await named_path(current);
     const auto how_far = current.query.flag("recursive").value_or(false) ? files::removal::depth::whole_tree
                                                                          : files::removal::depth::one_entry;
-    std::optional<files::removal> removal;
-    co_await current.box->work_in_steps([&] {
-        if (!removal) removal = files::removal::of(where, how_far);
-        return removal->step();
-    });
+    co_await remove_path(current, where, how_far);
     co_await acknowledge(current, "deleted", where);
 }
 
 task<> make_directory(call& current) {
-    const files::path where = named_path(current);
+    const files::path where = co_await named_path(current);
     co_await current.box->work([&] { files::make_directory(where); });
     co_await acknowledge(current, "created", where);
 }
 
 task<> move_file(call& current) {
-    const files::path from = named_path(current);
-    const files::path to = named_path(current, "to");
-    co_await current.box->work([&] { files::move(from, to); });
+    const files::path from = co_await named_path(current);
+    const files::path to = co_await named_path(current, "to");
+    files::move_outcome outcome{};
+    co_await current.box->work([&] { outcome = files::move(from, to); });
+    if (outcome == files::move_outcome::needs_copy) co_await move_by_copy(current, from, to);
     std::string out;
     text::json_object{out}.add("moved", from.shown()).add("to", to.shown()).close();
     co_await current.request.respond(out);

@@ -59,6 +59,15 @@ const route& choose_route(http::route_search& search, const http::exchange& requ
     return *chosen;
 }
 
+// Ignoring either would do something other than what was asked, and answer 200.
+void refuse_unknown_options(const call& current, const route& chosen) {
+    if (chosen.parameters == passed_on) return;
+    current.query.allow_only(chosen.parameters);
+    if (current.request.field("Content-Range"))
+        sys::fail_invalid(
+            "Content-Range is not supported; to write a part of a file, use the parameter 'offset'");
+}
+
 }  // namespace
 
 task<> token_service::handle(http::exchange& request) {
@@ -72,7 +81,9 @@ task<> token_service::handle(http::exchange& request) {
                  search.found,
                  who.holds_server_token,
                  who.member,
-                 who.member ? who.member->box : host_.dedicated};
+                 who.member ? who.member->box : host_.dedicated,
+                 std::nullopt};
+    refuse_unknown_options(current, chosen);
 
     // Watching a sandbox, or deleting it, is not work in it.
     std::optional<sandbox::sandbox::lease> at_work;

@@ -1,5 +1,6 @@
 #include "sbx/files/copy.hpp"
 
+#include "sbx/files/attributes.hpp"
 #include "sbx/sys/failure.hpp"
 #include "sbx/sys/splice.hpp"
 #include "sbx/text/strings.hpp"
@@ -34,6 +35,13 @@ bool tree_copy::is_wanted(const sys::file_status& status) const noexcept {
     return status.st_uid == order_.old_owner.value_or(status.st_uid);
 }
 
+void tree_copy::keep_attributes(sys::fd_view from, sys::fd_view to) const {
+    // An image may have attributes that the homes' file system cannot hold.
+    if (!copy_attributes(from, to, attributes_for::new_owner) && errno != EOPNOTSUPP && errno != E2BIG &&
+        errno != ERANGE)
+        sys::fail_with(errno, "set the attributes of a copy in", order_.to);
+}
+
 void tree_copy::finish(sys::fd_view file, const sys::file_status& original) const {
     // The owner goes first, because changing it clears the setuid bits.
     sys::check(::fchown(file.raw, order_.new_owner, order_.new_owner), "set the owner of a copy in",
@@ -58,6 +66,7 @@ void tree_copy::leave() {
     sys::file_status status = levels_.back().status;
     levels_.pop_back();
     if (levels_.empty()) status.st_mode = S_IRWXU;  // The top is what keeps others out.
+    keep_attributes(source_.here(), target_.here());
     finish(target_.here(), status);
     if (levels_.empty()) return;
     source_.ascend();
@@ -105,7 +114,9 @@ std::uint64_t tree_copy::continue_file() {
     file.position += copied;
     if (file.position == size || copied < wanted) {
         if (has_holes) sys::check(::ftruncate(file.to.raw(), file.status.st_size), "write", order_.to);
+        keep_attributes(file.from, file.to);
         finish(file.to, file.status);
+        sys::check(::close(file.to.release()), "write", order_.to);
         file_.reset();
     }
     return copied;

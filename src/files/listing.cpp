@@ -2,6 +2,7 @@
 
 #include "sbx/files/operations.hpp"
 #include "sbx/files/tree_cursor.hpp"
+#include "sbx/files/view_rules.hpp"
 #include "sbx/sys/directory.hpp"
 #include "sbx/sys/failure.hpp"
 #include "sbx/sys/identity.hpp"
@@ -14,15 +15,11 @@
 namespace sbx::files {
 namespace {
 
-std::chrono::nanoseconds change_time(const sys::file_status& status) {
-    return std::chrono::seconds{status.st_ctim.tv_sec} + std::chrono::nanoseconds{status.st_ctim.tv_nsec};
-}
-
 // A directory's names in order. For a whole tree each subdirectory has a second key, its name and a
 // slash, which stands for its contents and sorts exactly where they do.
 struct sorted_directory {
     sys::file_id id;
-    std::chrono::nanoseconds changed;
+    sys::file_time changed;
     reach how_far;
     bool settled;  // Its change time was old enough that any later change gives another.
     std::vector<std::string> keys;
@@ -40,7 +37,7 @@ public:
         if (found == kept_.end()) return nullptr;
         snapshot taken = std::move(*found);
         kept_.erase(found);
-        return taken->changed == change_time(status) ? taken : nullptr;
+        return taken->changed == sys::change_time_of(status) ? taken : nullptr;
     }
 
     void keep(snapshot directory) {
@@ -69,9 +66,9 @@ snapshot read_sorted(sys::fd_view directory, reach how_far, std::string_view aft
     const sys::file_status status = sys::status_of(directory);
     // A first page is always read afresh: on some file systems a change time does not follow the entries.
     if (snapshot kept = unfinished().take(status, how_far); kept && !after.empty()) return kept;
-    const bool settled = std::chrono::system_clock::now().time_since_epoch() - change_time(status) >
+    const bool settled = std::chrono::system_clock::now().time_since_epoch() - sys::change_time_of(status) >
                          std::chrono::milliseconds{20};
-    sorted_directory made{sys::file_id::of(status), change_time(status), how_far, settled, {}};
+    sorted_directory made{sys::file_id::of(status), sys::change_time_of(status), how_far, settled, {}};
     for (sys::directory_entry& entry : sys::read_all_entries(directory)) {
         if (how_far == reach::whole_tree && entry.may_be_directory) made.keys.push_back(entry.name + '/');
         made.keys.push_back(std::move(entry.name));
@@ -82,8 +79,9 @@ snapshot read_sorted(sys::fd_view directory, reach how_far, std::string_view aft
 
 class lister {
 public:
-    lister(const path& where, reach how_far, std::string_view after)
-        : where_{where}, how_far_{how_far}, after_{after}, cursor_{open(where, O_RDONLY | O_DIRECTORY)} {
+    lister(const path& where, opened top, reach how_far, std::string_view after)
+        : where_{where}, how_far_{how_far}, after_{after}, cursor_{std::move(top.file)},
+          real_path_{std::move(top.real_path)} {
         begin_level();
     }
 
@@ -125,9 +123,17 @@ private:
         levels_.push_back({std::move(directory), next, name_.size()});
     }
 
+    bool may_list_here() const {
+        if (where_.under().kind != boundary::view) return true;
+        const std::string here =
+            sys::join_path(real_path_, std::string_view{name_}.substr(0, name_.size() - 1));
+        return !is_hidden(where_.under(), here) && is_on_usable_mount(where_.under(), here, cursor_.here());
+    }
+
     void enter(const std::string& name) {
         // There would be no way back out of one that may be read but not searched.
-        if (sys::status_at(cursor_.here(), name + "/.") && cursor_.descend(name)) return begin_level();
+        if (sys::status_at(cursor_.here(), name + "/.") && cursor_.descend(name))
+            return may_list_here() ? begin_level() : cursor_.ascend();
         // One that is closed to us is listed without its contents, and so is a dead mount.
         constexpr int nothing_to_see[] = {ENOENT, ENOTDIR, ELOOP, EACCES, ENOTCONN, ECONNABORTED};
         if (!std::ranges::contains(nothing_to_see, errno)) sys::fail_with(errno, "list", name_);
@@ -135,7 +141,7 @@ private:
 
     bool offer(const std::string& name, const entry_visitor& visit) {
         if (const auto status = sys::status_at(cursor_.here(), name))
-            return visit(name_, with_readable_size(where_.under(), cursor_.here(), name, *status));
+            return visit(name_, with_readable_size(where_, name_, *status));
         const int error = errno;
         if (error == ENOENT) return true;
         // A mount that has died, or is another user's, gives no status, and must not hide its neighbours.
@@ -151,6 +157,7 @@ private:
     reach how_far_;
     std::string_view after_;
     tree_cursor cursor_;
+    std::string real_path_;
     std::vector<level> levels_;
     std::string name_;
 };
@@ -159,7 +166,7 @@ private:
 
 bool list(const path& where, reach how_far, std::string_view after, const entry_visitor& visit) {
     const sys::acting_as owner{where.under().owner};
-    return lister{where, how_far, after}.run(visit);
+    return lister{where, open(where, O_RDONLY | O_DIRECTORY), how_far, after}.run(visit);
 }
 
 }  // namespace sbx::files

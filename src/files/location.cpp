@@ -1,5 +1,6 @@
 #include "sbx/files/location.hpp"
 
+#include "sbx/files/view_rules.hpp"
 #include "sbx/sys/directory.hpp"
 #include "sbx/sys/failure.hpp"
 #include "sbx/text/strings.hpp"
@@ -7,145 +8,204 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <ranges>
 
 namespace sbx::files {
 namespace {
 
 constexpr int most_links = 40;
+constexpr std::size_t most_retraced_names = 20'000;  // Each `..` is walked from the top. Beyond this: ELOOP.
+
+[[noreturn]] void refuse(const path& where, std::string_view why) {
+    sys::fail_invalid(text::cat("path ", text::quoted(where.shown()), " ", why));
+}
 
 // Goes one name at a time, so the kernel never follows a link or `..` on our behalf under a boundary.
 class walker {
 public:
-    walker(const path& where, parents missing) : where_{where}, kind_{where.under().kind}, missing_{missing} {
-        if (kind_ != boundary::none) {
+    walker(const path& where, parents missing)
+        : where_{where}, root_{where.under()}, missing_{missing}, position_{where.start()} {
+        if (is_bounded()) {
             push(where.names());
-            reopen();
+            retrace();
+        } else if (where.names().empty()) {
+            here_ = open_or_fail(sys::working_directory, where.whole());
         } else {
-            const std::string top = where.shown().starts_with('/') ? "/" : "./";
-            push(split_path(where.shown()));
+            const std::string top = position_.starts_with('/') ? "/" : "./";
+            push(split_path(where.whole()));
             if (!try_whole_parent(top)) here_ = open_or_fail(sys::working_directory, top);
         }
     }
 
     location walk(last_link last) && {
         while (!pending_.empty()) {
-            std::string name = std::move(pending_.back());
+            step next = std::move(pending_.back());
             pending_.pop_back();
-            if (name == ".." && kind_ != boundary::none) {
-                climb();
-            } else if (!pending_.empty()) {
-                enter(name);
-            } else if (last == last_link::keep || !follow(name)) {
-                refuse_reserved(name);
-                return arrive(std::move(name));
+            if (next.name == ".." && is_bounded()) {
+                climb(next.floor);
+                continue;
+            }
+            check_name(next.name);
+            if (!pending_.empty()) {
+                enter(next.name);
+            } else if (last == last_link::keep || !follow(next.name)) {
+                return arrive(std::move(next.name));
             }
         }
         return arrive(".");
     }
 
 private:
+    struct step {
+        std::string name;
+        std::size_t floor;  // The length of `position_` at the link that this name comes from.
+    };
+
+    bool is_bounded() const noexcept { return root_.kind != boundary::none; }
+
     // The usual case: the directory is there, and one call opens it.
     bool try_whole_parent(std::string parent) {
-        for (std::size_t i = pending_.size(); i > 1; --i) text::append(parent, pending_[i - 1], "/");
+        for (std::size_t i = pending_.size(); i > 1; --i) text::append(parent, pending_[i - 1].name, "/");
         here_ = try_enter(sys::working_directory, parent);
-        if (here_ && !pending_.empty()) pending_.resize(1);
+        if (here_) pending_.resize(1);
         return static_cast<bool>(here_);
     }
 
     location arrive(std::string name) {
-        if (kind_ == boundary::none) return {std::move(here_), std::move(name), {}};
-        if (name != ".") entered_.push_back(name);
-        return {std::move(here_), std::move(name),
-                sys::join_path(where_.top().real, text::join(entered_, "/"))};
+        if (!is_bounded()) return {std::move(here_), std::move(name), {}};
+        if (name != ".") position_ = sys::join_path(position_, name);
+        if (root_.kind == boundary::view) {
+            if (is_hidden(root_, position_)) refuse_hidden();
+            // A single file can be a mount too. The sandbox can neither make a mount nor move one here.
+            if (const sys::unique_fd entry = sys::try_open(here_, name, O_PATH | O_NOFOLLOW))
+                check_mount(entry);
+        }
+        return {std::move(here_), std::move(name), std::move(position_)};
     }
 
     void push(const std::vector<std::string>& names) {
-        pending_.insert(pending_.end(), names.rbegin(), names.rend());
+        for (const std::string& name : names | std::views::reverse)
+            pending_.push_back({name, position_.size()});
     }
 
-    [[noreturn]] void refuse(std::string_view why) const {
-        sys::fail_invalid(text::cat("path ", text::quoted(where_.shown()), " ", why));
+    [[noreturn]] void refuse_hidden() const {
+        refuse(where_, "leads to a place that is closed to sandboxes");
     }
 
-    void refuse_reserved(std::string_view name) const {
-        if (kind_ == boundary::fenced && entered_.empty() && name.starts_with(reserved_prefix)) {
-            refuse("is reserved: names that start with .tmp at the top of the base belong to runs");
-        }
+    [[noreturn]] void refuse_link() const {
+        refuse(where_, "passes through a symlink that leads outside the directory that holds it");
+    }
+
+    void check_name(const std::string& name) const {
+        if (root_.kind == boundary::fenced && position_ == where_.start() &&
+            name.starts_with(reserved_prefix))
+            refuse(where_, "is reserved: names that start with .tmp at the top of the base belong to runs");
+        if (root_.kind != boundary::view) return;
+        const std::string next = sys::join_path(position_, name);
+        if (is_hidden(root_, next) && !leads_to_a_tree(root_, next)) refuse_hidden();
+    }
+
+    void check_mount(sys::fd_view found) const {
+        if (!is_on_usable_mount(root_, position_, found))
+            refuse(where_, "leads to a mount that the file API does not enter, such as /proc or /sys");
     }
 
     sys::unique_fd try_enter(sys::fd_view from, const std::string& name) const {
-        return sys::try_open(from, name, O_PATH | O_DIRECTORY | (kind_ == boundary::none ? 0 : O_NOFOLLOW));
+        return sys::try_open(from, name, O_PATH | O_DIRECTORY | (is_bounded() ? O_NOFOLLOW : 0));
     }
 
     sys::unique_fd open_or_fail(sys::fd_view from, const std::string& name) const {
         return sys::own(try_enter(from, name), "open", where_.shown());
     }
 
-    void reopen() {
-        here_ = open_or_fail(sys::working_directory, where_.top().real);
-        for (const std::string& name : entered_) here_ = open_or_fail(here_, name);
+    void move_to(sys::unique_fd directory, const std::string& name) {
+        here_ = std::move(directory);
+        text::append(position_, position_.ends_with('/') ? "" : "/", name);
+        check_mount(here_);
     }
 
-    void climb() {
-        if (entered_.empty()) refuse("leads outside the base directory, through a symlink");
-        entered_.pop_back();
-        reopen();
+    // Opens `position_` from the top. The kernel's `..` would follow a directory that has been moved.
+    void retrace() {
+        const std::vector<std::string> names = split_path(position_.substr(where_.start().size()));
+        if ((retraced_ += names.size()) > most_retraced_names) sys::fail_with(ELOOP, "open", where_.shown());
+        position_ = where_.start();
+        here_ = root_.view_top ? sys::duplicate(*root_.view_top)
+                               : open_or_fail(sys::working_directory, position_);
+        for (const std::string& name : names) move_to(open_or_fail(here_, name), name);
+    }
+
+    void climb(std::size_t floor) {
+        if (root_.kind != boundary::view && position_.size() <= floor) refuse_link();
+        position_ = sys::parent_of(position_);
+        retrace();
     }
 
     void enter(const std::string& name) {
-        refuse_reserved(name);
         sys::unique_fd next = try_enter(here_, name);
         const int error = errno;
-        if (!next && error == ENOTDIR && kind_ != boundary::none && follow(name)) return;
-        if (!next && error == ENOENT && missing_ == parents::make) {
-            // Only a link's target still holds `..`. It may yet lead out, and then nothing may have been
-            // made.
-            if (kind_ != boundary::none && std::ranges::contains(pending_, ".."))
-                refuse("passes through a symlink to a missing directory");
-            if (::mkdirat(here_.raw(), name.c_str(), where_.under().new_directory_mode()) < 0 &&
-                errno != EEXIST) {
-                sys::fail_with(errno, "make the directories of", where_.shown());
-            }
-            next = open_or_fail(here_, name);
-            give_to_new_owner(where_, next);
-        }
+        if (!next && error == ENOTDIR && is_bounded() && follow(name)) return;
+        if (!next && error == ENOENT && missing_ == parents::make) next = make(name);
         if (!next) sys::fail_with(error, "open", where_.shown());
-        here_ = std::move(next);
-        entered_.push_back(name);
+        move_to(std::move(next), name);
+    }
+
+    sys::unique_fd make(const std::string& name) const {
+        // The path may yet be refused, and then nothing may have been made.
+        if (is_bounded() && std::ranges::contains(pending_, "..", &step::name))
+            refuse(where_, "has `..` after a missing directory, in itself or in a symlink");
+        require_writable(where_, position_);
+        if (::mkdirat(here_.raw(), name.c_str(), root_.new_directory_mode()) < 0 && errno != EEXIST)
+            sys::fail_with(errno, "make the directories of", where_.shown());
+        sys::unique_fd made = open_or_fail(here_, name);
+        give_to_new_owner(where_, made);
+        return made;
     }
 
     // If `name` is a link, puts its target in its place.
     bool follow(const std::string& name) {
         const auto target = sys::link_target(here_, name);
         if (!target) return false;
-        if (kind_ == boundary::home)
-            refuse(text::cat("passes through the symlink ", text::quoted(name),
-                             ", which the file API does not follow"));
+        if (root_.kind == boundary::home)
+            refuse(where_, text::cat("passes through the symlink ", text::quoted(name),
+                                     ", which the file API does not follow"));
         if (++links_ > most_links) sys::fail_with(ELOOP, "open", where_.shown());
-        std::string_view rest = *target;
-        if (rest.starts_with('/') && kind_ == boundary::none) {
-            here_ = open_or_fail(sys::working_directory, "/");
-        } else if (rest.starts_with('/')) {
-            if (!sys::is_within(rest, where_.top().real))
-                refuse("leads outside the base directory, through a symlink");
-            rest.remove_prefix(where_.top().real.size());
-            entered_.clear();
-            reopen();
-        }
-        push(split_path(rest));
+        std::vector<std::string> names = split_path(*target);
+        if (target->starts_with('/')) start_over(names);
+        push(names);
         return true;
     }
 
+    // For the names of an absolute link.
+    void start_over(std::vector<std::string>& names) {
+        switch (root_.kind) {
+            case boundary::none: here_ = open_or_fail(sys::working_directory, "/"); break;
+            case boundary::home:
+            case boundary::fenced:
+                if (!strip_prefix(names, position_)) refuse_link();
+                break;
+            case boundary::view:
+                position_ = "/";
+                retrace();
+                break;
+        }
+    }
+
     const path& where_;
-    boundary kind_;
+    const root& root_;
     parents missing_;
     sys::unique_fd here_;
-    std::vector<std::string> entered_;
-    std::vector<std::string> pending_;  // The next name is the last.
+    std::string position_;       // The path of `here_`, under a boundary.
+    std::vector<step> pending_;  // The next is the last.
     int links_ = 0;
+    std::size_t retraced_ = 0;
 };
 
 }  // namespace
+
+void require_writable(const path& where, std::string_view directory) {
+    if (!is_writable(where.under(), directory))
+        refuse(where, "is read-only: it lies outside the home, the temporary directories and `writable`");
+}
 
 void give_to_new_owner(const path& where, sys::fd_view made) {
     if (const auto& owner = where.under().new_owner)

@@ -6,6 +6,8 @@
 #include "sbx/sys/identity.hpp"
 #include "sbx/text/strings.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdio>
 
@@ -22,12 +24,19 @@ void require_regular(const sys::file_status& status, const path& where) {
                         directory ? ": it is a directory" : ": it is not a regular file"));
 }
 
+// To the kernel, a final slash asks for a directory.
+std::string name_on_machine(const path& where) {
+    return where.whole() + (where.shown().ends_with('/') || where.shown().ends_with("/.") ? "/" : "");
+}
+
 // Where a path leads, with every link followed that may be. With no boundary that is the kernel's job.
 class opener {
 public:
     explicit opener(const path& where) : where_{where}, is_bounded_{where.under().kind != boundary::none} {
-        found_ = is_bounded_ ? locate(where, last_link::follow) : location{.name = where.shown()};
+        found_ = is_bounded_ ? locate(where, last_link::follow) : location{.name = name_on_machine(where)};
     }
+
+    const std::string& real_path() const noexcept { return found_.real_path; }
 
     sys::file_status look() const {
         sys::file_status status{};
@@ -43,7 +52,8 @@ public:
         sys::unique_fd file =
             sys::own(sys::try_open(directory(), found_.name, flags), "open", where_.shown());
         // A hard link can bring another's file into a home.
-        if (const auto owner = where_.under().owner; owner && sys::status_of(file).st_uid != *owner) {
+        if (const root& under = where_.under();
+            under.kind == boundary::home && under.owner && sys::status_of(file).st_uid != *under.owner) {
             sys::fail_invalid(text::cat("cannot open ", text::quoted(where_.shown()),
                                         ": it does not belong to the sandbox"));
         }
@@ -66,15 +76,29 @@ std::string checked_directory(const location& found, const path& where) {
     return found.real_path;
 }
 
+// A copy is followed by the removal of its source, so what would forbid either is found first.
+move_outcome plan_copy(const path& from, const location& source, const sys::file_status& status,
+                       const location& target) {
+    const auto replaced = sys::status_at(target.directory, target.name);
+    if (replaced.transform(sys::file_id::of) == sys::file_id::of(status))
+        return move_outcome::done;  // One file, seen through two mounts.
+    if (S_ISDIR(status.st_mode) && status.st_dev != sys::status_of(source.directory).st_dev)
+        sys::fail_with(EBUSY, "move", from.shown());
+    if (sys::is_write_protected(source.directory, ".")) sys::fail_with(errno, "move", from.shown());
+    return move_outcome::needs_copy;
+}
+
 }  // namespace
 
-sys::file_status with_readable_size(const root& under, sys::fd_view directory, const std::string& name,
-                                    sys::file_status own) {
-    sys::file_status target{};
-    if (under.kind == boundary::none && S_ISLNK(own.st_mode) &&
-        ::fstatat(directory.raw, name.c_str(), &target, 0) == 0 && S_ISREG(target.st_mode)) {
+sys::file_status with_readable_size(const path& where, std::string_view below, sys::file_status own) try {
+    const root& under = where.under();
+    if (!S_ISLNK(own.st_mode) || under.kind == boundary::home || under.kind == boundary::fenced) return own;
+    const path link{under, sys::join_path(where.shown(), below)};
+    if (const sys::file_status target = opener{link}.look(); S_ISREG(target.st_mode))
         own.st_size = target.st_size;
-    }
+    return own;
+} catch (const sys::failure& error) {
+    if (error.kind() == sys::cause::exhausted) throw;
     return own;
 }
 
@@ -83,17 +107,19 @@ std::expected<sys::file_status, int> describe(const path& where) {
     const auto describe_at = [&](sys::fd_view directory,
                                  const std::string& name) -> std::expected<sys::file_status, int> {
         if (const auto status = sys::status_at(directory, name))
-            return with_readable_size(under, directory, name, *status);
+            return with_readable_size(where, "", *status);
         return std::unexpected{errno};
     };
-    if (under.kind == boundary::none) return describe_at(sys::working_directory, where.shown());
+    if (under.kind == boundary::none) return describe_at(sys::working_directory, name_on_machine(where));
     const sys::acting_as owner{under.owner};
-    const location found = locate(where, under.kind == boundary::home ? last_link::keep : last_link::follow);
+    const location found =
+        locate(where, under.kind == boundary::fenced ? last_link::follow : last_link::keep);
     return describe_at(found.directory, found.name);
 }
 
-sys::unique_fd open(const path& where, int flags) {
-    return opener{where}.open(flags);
+opened open(const path& where, int flags) {
+    const opener target{where};
+    return {target.open(flags), target.real_path()};
 }
 
 content read(const path& where, std::uint64_t offset, std::optional<std::uint64_t> length,
@@ -126,6 +152,8 @@ content read(const path& where, std::uint64_t offset, std::optional<std::uint64_
 std::string make_directory(const path& where) {
     const sys::acting_as owner{where.under().owner};
     const location found = locate(where, last_link::follow, parents::make);
+    if (sys::status_at(found.directory, found.name)) return checked_directory(found, where);
+    require_writable(where, sys::parent_of(found.real_path));
     if (::mkdirat(found.directory.raw(), found.name.c_str(), where.under().new_directory_mode()) == 0) {
         if (where.under().new_owner)
             give_to_new_owner(where,
@@ -141,33 +169,24 @@ std::string require_directory(const path& where) {
     return checked_directory(locate(where, last_link::follow), where);
 }
 
-std::optional<mode_t> mode_of(const path& where) {
-    const sys::acting_as owner{where.under().owner};
-    const location found = locate(where, last_link::follow, parents::make);
-    return sys::status_at(found.directory, found.name)
-        .transform([](const sys::file_status& status) -> mode_t { return status.st_mode & 07777; });
-}
-
-void restore_mode(const path& where, std::optional<mode_t> earlier) {
-    const auto set = [&](const std::string& file, mode_t mode) {
-        sys::check(::chmod(file.c_str(), mode), "set the mode of", where.shown());
-    };
-    if (where.under().owner && where.names().empty()) return set(where.top().real, S_IRWXU);
-    if (!earlier || mode_of(where) == earlier) return;
-    const sys::acting_as owner{where.under().owner};
-    const sys::unique_fd directory = open(where, O_PATH | O_DIRECTORY);
-    set(sys::proc_path(directory), *earlier);
-}
-
-void move(const path& from, const path& to) {
+move_outcome move(const path& from, const path& to) {
     const sys::acting_as owner{from.under().owner};
-    const location source = locate(from, last_link::keep);
-    if (!sys::status_at(source.directory, source.name)) sys::fail_with(errno, "move", from.shown());
-    const location target = locate(to, last_link::keep, parents::make);
     const std::string operation = text::cat("move ", text::quoted(from.shown()), " to");
-    sys::check(
-        ::renameat(source.directory.raw(), source.name.c_str(), target.directory.raw(), target.name.c_str()),
-        operation, to.shown());
+    const auto locate_entry = [&](const path& where, parents missing) {
+        location found = locate(where, last_link::keep, missing);
+        if (found.name == "." || found.name == "..") sys::fail_with(EBUSY, operation, to.shown());
+        require_writable(where, sys::parent_of(found.real_path));
+        return found;
+    };
+    const location source = locate_entry(from, parents::must_exist);
+    const auto status = sys::status_at(source.directory, source.name);
+    if (!status) sys::fail_with(errno, "move", from.shown());
+    const location target = locate_entry(to, parents::make);
+    if (::renameat(source.directory.raw(), source.name.c_str(), target.directory.raw(),
+                   target.name.c_str()) == 0)
+        return move_outcome::done;
+    if (errno != EXDEV) sys::fail_with(errno, operation, to.shown());
+    return plan_copy(from, source, *status, target);
 }
 
 }  // namespace sbx::files

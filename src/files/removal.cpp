@@ -27,6 +27,7 @@ removal removal::of(const path& where, depth how_far) {
         sys::fail_invalid(text::cat("cannot delete ", text::quoted(where.shown()),
                                     ": it is the home, or the top of its tree"));
     }
+    require_writable(where, sys::parent_of(found.real_path));
     removal started{std::move(found.directory), where.shown(), where.under().owner};
     const int error = started.remove_entry(found.name);
     if (error == ENOTEMPTY && how_far == depth::one_entry) {
@@ -35,7 +36,7 @@ removal removal::of(const path& where, depth how_far) {
     }
     if (error != 0 && error != ENOTEMPTY) sys::fail_with(error, "delete", where.shown());
 
-    if (error != 0) started.levels_.back().waiting.push_back({found.name});
+    if (error != 0) started.levels_.back().waiting.push_back({.name = found.name});
     return started;
 }
 
@@ -47,11 +48,13 @@ removal removal::of_scratch(const std::string& real_path, freed_later& later) {
     return started;
 }
 
-removal removal::of_belongings(const std::string& real_path, std::set<uid_t> owners) {
+removal removal::of_belongings(const std::string& real_path, std::set<uid_t> owners, sys::file_time since) {
     removal started{sys::open(sys::working_directory, real_path, O_RDONLY | O_DIRECTORY), real_path,
                     std::nullopt};
     started.sought_ = std::move(owners);
-    started.levels_.back() = {.self = {.spared = true}};
+    started.since_ = since;
+    started.is_search_ = true;
+    started.levels_.back().all_read = false;
     return started;
 }
 
@@ -72,38 +75,52 @@ void removal::remove_or_queue(const std::string& name) {
     // Read-only directories, such as Go's module cache, go too.
     if (error == EACCES && levels_.size() > 1 && ::fchmod(cursor_.here().raw, S_IRWXU) == 0)
         error = remove_entry(name);
-    if (error == ENOTEMPTY) return levels_.back().waiting.push_back({name});
+    if (error == ENOTEMPTY) return levels_.back().waiting.push_back({.name = name});
     if (error != 0 && error != ENOENT)
         sys::fail_with(error, text::cat("delete ", text::quoted(name), " in"), shown_);
+}
+
+void removal::remove_belonging(const std::string& name, uid_t owner) {
+    const int error = remove_entry(name);
+    if (error == ENOTEMPTY || error == EBUSY) {
+        owners_left_.insert(owner);
+    } else if (error != 0 && error != ENOENT) {
+        sys::fail_with(error, text::cat("delete ", text::quoted(name), " in"), shown_);
+    }
 }
 
 void removal::search(const std::string& name) {
     const auto status = sys::status_at(cursor_.here(), name);
     if (!status) return;
-    if (sought_.contains(status->st_uid)) return remove_or_queue(name);
-    const bool was_reachable = S_ISDIR(status->st_mode) && (status->st_mode & S_IXOTH) != 0;
-    if (was_reachable && status->st_dev == sys::status_of(cursor_.here()).st_dev)
-        levels_.back().waiting.push_back({name, true});
+    const bool has_uid = sought_.contains(status->st_uid);
+    const bool belongs = has_uid && sys::change_time_of(*status) >= since_;
+    if (has_uid && !belongs) owners_left_.insert(status->st_uid);
+    const bool was_reachable = S_ISDIR(status->st_mode) && (has_uid || (status->st_mode & S_IXOTH) != 0);
+    if (was_reachable && status->st_dev == sys::status_of(cursor_.here()).st_dev) {
+        levels_.back().waiting.push_back({name, belongs ? std::optional{status->st_uid} : std::nullopt});
+    } else if (belongs) {
+        remove_belonging(name, status->st_uid);
+    }
 }
 
 std::size_t removal::read_more() {
     const auto entries = sys::read_entries(cursor_.here());
     levels_.back().all_read = entries.empty();
     for (const sys::directory_entry& entry : entries) {
-        levels_.back().self.spared ? search(entry.name) : remove_or_queue(entry.name);
+        is_search_ ? search(entry.name) : remove_or_queue(entry.name);
     }
     return entries.size();
 }
 
 void removal::enter(subdirectory next) {
     bool entered = cursor_.descend(next.name);
-    if (!entered && errno == EACCES && !next.spared) {
+    if (!entered && errno == EACCES && !is_search_) {
         ::fchmodat(cursor_.here().raw, next.name.c_str(), S_IRWXU, AT_SYMLINK_NOFOLLOW);
         entered = cursor_.descend(next.name);
     }
     if (entered) return levels_.push_back({.self = std::move(next)});
     const int error = errno;
-    if (error == ENOENT || (next.spared && error == ENOTDIR)) return;
+    if (error == ENOENT || (is_search_ && error == ENOTDIR)) return;
     sys::fail_with(error, text::cat("open ", text::quoted(next.name), " in"), shown_);
 }
 
@@ -112,7 +129,8 @@ void removal::leave() {
     levels_.pop_back();
     if (levels_.empty()) return;
     cursor_.ascend();
-    if (!done.spared && !remove_directory(done.name) && errno != ENOENT) {
+    if (done.belongs_to) remove_belonging(done.name, *done.belongs_to);
+    if (!is_search_ && !remove_directory(done.name) && errno != ENOENT) {
         const int error = errno;
         sys::fail_with(error, text::cat("delete ", text::quoted(done.name), " in"), shown_);
     }

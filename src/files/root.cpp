@@ -30,6 +30,15 @@ collapsed collapse(const name_list& names) {
     return result;
 }
 
+// Takes `~` off the front, with its slashes.
+bool strip_tilde(std::string_view& text) {
+    if (text != "~" && !text.starts_with("~/")) return false;
+    text.remove_prefix(std::min(text.find_first_not_of('/', 1), text.size()));
+    return true;
+}
+
+}  // namespace
+
 bool strip_prefix(name_list& names, std::string_view directory) {
     const name_list prefix = split_path(directory);
     const auto [unmatched, rest] = std::ranges::mismatch(prefix, names);
@@ -37,8 +46,6 @@ bool strip_prefix(name_list& names, std::string_view directory) {
     names.erase(names.begin(), rest);
     return true;
 }
-
-}  // namespace
 
 std::vector<std::string> split_path(std::string_view text) {
     name_list names;
@@ -55,38 +62,61 @@ path::path(const root& under, std::string_view text) : root_{&under} {
         sys::fail_invalid(
             text::cat("path ", text::quoted(text.substr(0, text.find('\0'))), " is followed by a NUL byte"));
     switch (under.kind) {
-        case boundary::none: shown_ = text; break;
+        case boundary::none: place_on_machine(text); break;
         case boundary::home: place_in_home(text); break;
         case boundary::fenced: place_in_fence(text); break;
+        case boundary::view: place_in_view(text); break;
     }
+}
+
+void path::place_on_machine(std::string_view text) {
+    if (strip_tilde(text)) {
+        start_ = root_->home;
+        shown_ = sys::join_path(start_, text);
+    } else {
+        start_ = text.starts_with('/') ? "/" : root_->trees.empty() ? "" : root_->trees[0].real;
+        shown_ = text;
+    }
+    names_ = split_path(text);
 }
 
 void path::place_in_home(std::string_view text) {
+    strip_tilde(text);
+    const tree& top = root_->trees[0];
     name_list names = split_path(text);
     if (text.starts_with('/')) {
-        // Nested trees come after their parents, and win.
         name_list absolute = collapse(names).names;
-        const auto found =
-            std::find_if(root_->trees.rbegin(), root_->trees.rend(),
-                         [&](const tree& candidate) { return strip_prefix(absolute, candidate.visible); });
-        if (found == root_->trees.rend()) {
-            strip_prefix(names, top().visible);
-        } else {
-            tree_ = root_->trees.rend() - found - 1;
+        if (strip_prefix(absolute, top.visible)) {
             names = std::move(absolute);
+        } else {
+            strip_prefix(names, top.visible);
         }
     }
+    start_ = top.real;
     names_ = collapse(names).names;
-    shown_ = sys::join_path(top().visible, text::join(names_, "/"));
+    shown_ = sys::join_path(top.visible, text::join(names_, "/"));
 }
 
 void path::place_in_fence(std::string_view text) {
+    start_ = root_->trees[0].real;
     collapsed inside = collapse(split_path(text));
-    if (inside.climbed_out || (text.starts_with('/') && !strip_prefix(inside.names, top().real))) {
+    if (inside.climbed_out || (text.starts_with('/') && !strip_prefix(inside.names, start_))) {
         sys::fail_invalid(text::cat("path ", text::quoted(text), " leads outside the base directory"));
     }
     names_ = std::move(inside.names);
     shown_ = names_.empty() ? "." : text::join(names_, "/");
+}
+
+void path::place_in_view(std::string_view text) {
+    strip_tilde(text);
+    start_ = "/";
+    names_ = split_path(text::cat(text.starts_with('/') ? "" : root_->trees[0].visible, "/", text));
+    shown_ = whole();
+}
+
+std::string path::whole() const {
+    const std::string joined = sys::join_path(start_, text::join(names_, "/"));
+    return joined.empty() ? "." : joined;
 }
 
 std::string_view path::last_name() const noexcept {

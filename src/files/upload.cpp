@@ -1,5 +1,8 @@
 #include "sbx/files/upload.hpp"
 
+#include "sbx/files/attributes.hpp"
+#include "sbx/files/in_place.hpp"
+#include "sbx/files/view_rules.hpp"
 #include "sbx/sys/directory.hpp"
 #include "sbx/sys/failure.hpp"
 #include "sbx/sys/identity.hpp"
@@ -7,8 +10,6 @@
 #include "sbx/sys/splice.hpp"
 #include "sbx/text/strings.hpp"
 
-#include <linux/magic.h>
-#include <sys/statfs.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
@@ -29,12 +30,9 @@ bool is_bottomless(const sys::file_status& status) {
            });
 }
 
-bool is_kernel_directory(sys::fd_view directory) {
-    struct statfs system{};
-    if (::fstatfs(directory.raw, &system) < 0) return false;
-    constexpr long kernel_systems[] = {PROC_SUPER_MAGIC,    SYSFS_MAGIC,   CGROUP_SUPER_MAGIC,
-                                       CGROUP2_SUPER_MAGIC, DEBUGFS_MAGIC, TRACEFS_MAGIC};
-    return std::ranges::contains(kernel_systems, static_cast<long>(system.f_type));
+// Mounts of object stores have no agreed way to say that they lack a call.
+bool is_unsupported(int error) {
+    return error == ENOSYS || error == EOPNOTSUPP || error == EPERM || error == EINVAL;
 }
 
 std::string staging_name() {
@@ -51,6 +49,7 @@ upload::upload(path where, write_options options) : where_{std::move(where)}, op
         sys::fail_with(EISDIR, "write", where_.shown());
     const sys::acting_as owner{under.owner};
     target_ = locate(where_, last_link::follow, options_.missing);
+    require_writable(where_, sys::parent_of(target_.real_path));
     existing_ = sys::status_at(target_.directory, target_.name);
     if (!existing_ && errno != ENOENT) sys::fail_with(errno, "write", where_.shown());
 
@@ -101,15 +100,26 @@ void upload::set_mode(sys::fd_view file) const {
     if (options_.mode) sys::check(::fchmod(file.raw, *options_.mode), "set the mode of", where_.shown());
 }
 
+// A rename asks only the directory, so the file is asked here.
+void upload::require_permission(const sys::file_status& old) const {
+    const root& under = where_.under();
+    // Whoever states a mode means to change it, as the owner may.
+    if (options_.mode && old.st_uid == under.owner.value_or(::geteuid())) return;
+    if (under.new_owner && (old.st_mode & S_IWUSR) == 0) sys::fail_with(EACCES, "write", where_.shown());
+    if (sys::is_write_protected(target_.directory, target_.name))
+        sys::fail_with(errno, "write", where_.shown());
+}
+
 void upload::stage() {
-    if (existing_ && existing_->st_blocks == 0 && is_kernel_directory(target_.directory)) {
+    if (existing_) require_permission(*existing_);
+    if (existing_ && existing_->st_blocks == 0 && is_kernel_file(target_.directory)) {
         method_ = method::kernel_file;
     } else {
         method_ = existing_ && existing_->st_nlink > 1 ? method::copy_in_place : method::rename;
         const mode_t mode = existing_ || options_.mode ? 0600 : where_.under().new_file_mode();
         // With no name, not even a crash leaves it behind.
         sink_ = sys::try_open(target_.directory, ".", O_RDWR | O_TMPFILE, mode);
-        if (!sink_ && (errno == EOPNOTSUPP || errno == EISDIR || errno == EINVAL)) {
+        if (!sink_ && (is_unsupported(errno) || errno == EISDIR)) {
             const std::string name = staging_name();
             sink_ = sys::try_open(target_.directory, name, O_RDWR | O_CREAT | O_EXCL, mode);
             if (sink_) staged_name_ = name;
@@ -123,16 +133,24 @@ void upload::stage() {
     sink_ = sys::make_memory_file({});
 }
 
-bool upload::try_rename(freed_later& later) {
-    if (existing_) {
-        const sys::file_status staged = sys::status_of(sink_);
-        const bool same_owner = staged.st_uid == existing_->st_uid && staged.st_gid == existing_->st_gid;
-        if (!same_owner && ::fchown(sink_.raw(), existing_->st_uid, existing_->st_gid) < 0) return false;
-        if (!options_.mode)
-            sys::check(::fchmod(sink_.raw(), existing_->st_mode & permission_bits), "set the mode of",
-                       where_.shown());
-    } else {
+// This and `try_rename` return `rename`, or else the method that has to be used instead.
+upload::method upload::take_over_metadata(const sys::file_status& old) {
+    const sys::file_status staged = sys::status_of(sink_);
+    const bool same_owner = staged.st_uid == old.st_uid && staged.st_gid == old.st_gid;
+    if (!same_owner && ::fchown(sink_.raw(), old.st_uid, old.st_gid) < 0) return method::copy_in_place;
+    const sys::unique_fd file = sys::try_open(target_.directory, target_.name, O_PATH | O_NOFOLLOW);
+    if (!file && errno != ENOENT) sys::fail_with(errno, "write", where_.shown());
+    if (file && !copy_attributes(file, sink_, attributes_for::new_content)) return method::copy_in_place;
+    if (options_.mode || ::fchmod(sink_.raw(), old.st_mode & permission_bits) == 0) return method::rename;
+    if (!is_unsupported(errno)) sys::fail_with(errno, "set the mode of", where_.shown());
+    return staged.st_mode == old.st_mode ? method::rename : method::overwrite;
+}
+
+upload::method upload::try_rename(freed_later& later) {
+    if (!existing_) {
         give_to_new_owner(where_, sink_);
+    } else if (const method possible = take_over_metadata(*existing_); possible != method::rename) {
+        return possible;
     }
     set_mode(sink_);
     const int directory = target_.directory.raw();
@@ -141,7 +159,7 @@ bool upload::try_rename(freed_later& later) {
             return ::linkat(AT_FDCWD, sys::proc_path(sink_).c_str(), directory, name.c_str(),
                             AT_SYMLINK_FOLLOW);
         };
-        if (!existing_ && link_as(target_.name) == 0) return true;
+        if (!existing_ && link_as(target_.name) == 0) return method::rename;
         const std::string name = staging_name();
         sys::check(link_as(name), "write", where_.shown());
         staged_name_ = name;
@@ -149,22 +167,24 @@ bool upload::try_rename(freed_later& later) {
     if (existing_ && existing_->st_blocks > 0 && existing_->st_size <= small_file_bytes)
         later.hold(target_.directory, target_.name);
     if (::renameat(directory, staged_name_.c_str(), directory, target_.name.c_str()) < 0) {
-        if (errno == EBUSY || errno == EXDEV) return false;  // The file is a mount point.
+        if (existing_ && (errno == EBUSY || errno == EXDEV)) return method::copy_in_place;  // A mount point.
+        if (is_unsupported(errno) || errno == EXDEV) return method::overwrite;
         sys::fail_with(errno, "write", where_.shown());
     }
     staged_name_.clear();
-    return true;
+    return method::rename;
 }
 
-void upload::copy_in_place(std::uint64_t size) {
-    const sys::unique_fd file = open_target(0);
-    // Reserved first, so that a full disk is found while the old content is still whole.
-    if (size > 0 && ::fallocate(file.raw(), FALLOC_FL_KEEP_SIZE, 0, static_cast<off_t>(size)) < 0 &&
-        errno != EOPNOTSUPP) {
-        sys::fail_with(errno, "write", where_.shown());
-    }
+void upload::overwrite(std::uint64_t size) {
+    // Such a volume may not read through a descriptor that has written.
+    if (sys::unique_fd reopened =
+            sys::try_open(target_.directory, staged_name_, O_RDONLY | O_NOFOLLOW | O_NONBLOCK))
+        sink_ = std::move(reopened);
+    const turn_to_write turn{target_.directory, target_.name};
+    sys::unique_fd file = open_target(O_CREAT | O_TRUNC);
+    if (!existing_) give_to_new_owner(where_, file);
     sys::copy_range(sink_, file, 0, size, where_.shown());
-    sys::check(::ftruncate(file.raw(), static_cast<off_t>(size)), "truncate", where_.shown());
+    sys::check(::close(file.release()), "write", where_.shown());
 }
 
 void upload::commit(std::uint64_t body_bytes, freed_later& later) {
@@ -172,20 +192,30 @@ void upload::commit(std::uint64_t body_bytes, freed_later& later) {
     if (options_.truncate_to)
         sys::check(::ftruncate(sink_.raw(), static_cast<off_t>(*options_.truncate_to)), "truncate",
                    where_.shown());
-    if (method_ == method::direct) {
-        if ((options_.mode.value_or(0) & (S_ISUID | S_ISGID)) != 0)
-            set_mode(sink_);  // Writing cleared these.
-    } else if (method_ == method::kernel_file) {
-        // These files take their value in a single write.
-        const std::string value = sys::read_at(sink_, 0, body_bytes, where_.shown());
-        const sys::unique_fd file = sys::own(
-            sys::try_open(target_.directory, target_.name, O_WRONLY | O_NONBLOCK), "write", where_.shown());
-        sys::check(::write(file.raw(), value.data(), value.size()), "write", where_.shown());
-    } else if (method_ == method::copy_in_place || !try_rename(later)) {
-        copy_in_place(options_.truncate_to.value_or(body_bytes));
+    // Before the old file is touched.
+    if (method_ != method::direct) sys::flush(sink_, where_.shown());
+    if (method_ == method::rename) method_ = try_rename(later);
+    const std::uint64_t size = options_.truncate_to.value_or(body_bytes);
+    switch (method_) {
+        case method::direct:
+            if ((options_.mode.value_or(0) & (S_ISUID | S_ISGID)) != 0)
+                set_mode(sink_);  // Writing cleared these.
+            sys::check(::close(sink_.release()), "write", where_.shown());
+            break;
+        case method::rename: break;
+        case method::copy_in_place: copy_in_place(sink_, size, open_target(0), where_.shown()); break;
+        case method::overwrite: overwrite(size); break;
+        case method::kernel_file: {
+            // These files take their value in a single write.
+            const std::string value = sys::read_at(sink_, 0, body_bytes, where_.shown());
+            const sys::unique_fd file =
+                sys::own(sys::try_open(target_.directory, target_.name, O_WRONLY | O_NONBLOCK), "write",
+                         where_.shown());
+            sys::check(::write(file.raw(), value.data(), value.size()), "write", where_.shown());
+            break;
+        }
     }
-    // Network file systems report a failed write only now.
-    sys::check(::close(sink_.release()), "write", where_.shown());
+    sink_ = {};  // NFS cannot remove a staged file that is open.
 }
 
 void write(const path& where, const write_options& options, std::string_view bytes, freed_later& later) {

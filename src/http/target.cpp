@@ -35,8 +35,25 @@ query::query(std::string_view encoded) {
     if (encoded.starts_with('?')) encoded.remove_prefix(1);
     while (!encoded.empty()) {
         std::string_view value = text::take_until(encoded, '&');
+        if (value.empty()) continue;
         const std::string_view name = text::take_until(value, '=');
         parameters_.emplace_back(text::from_query_encoding(name), text::from_query_encoding(value));
+    }
+}
+
+void query::allow_only(std::string_view known) const {
+    for (auto given = parameters_.begin(); given != parameters_.end(); ++given) {
+        const std::string& name = given->first;
+        bool is_known = false;
+        for (std::string_view rest = known; !is_known && !rest.empty();)
+            is_known = text::take_until(rest, ' ') == name;
+        if (!is_known)
+            sys::fail_invalid(
+                text::cat("unknown parameter ", text::quoted(name), "; this route takes ",
+                          known.empty() ? "none" : text::join(text::split_list(known, ' '), ", ")));
+        if (std::any_of(parameters_.begin(), given,
+                        [&](const auto& earlier) { return earlier.first == name; }))
+            sys::fail_invalid(text::cat("parameter '", name, "' is given twice"));
     }
 }
 

@@ -25,7 +25,7 @@ struct unix_attempt {
 unix_attempt try_unix_socket(const files::path& where) try {
     const sys::acting_as owner{where.under().owner};
     // Through the descriptor, so that it is the very inode that was checked.
-    const sys::unique_fd node = files::open(where, O_PATH);
+    const sys::unique_fd node = files::open(where, O_PATH).file;
     const auto address = sys::socket_address::unix_path(sys::proc_path(node));
     sys::unique_fd socket = sys::own(sys::try_stream_socket(AF_UNIX), "make a socket");
     if (::connect(socket.raw(), address.data(), address.size()) < 0)

@@ -11,10 +11,11 @@
 namespace sbx::sandbox {
 namespace {
 
-// Small trees share one visit to a worker.
-task<> remove_each(const std::vector<std::string>& paths,
-                   std::function<files::removal(const std::string&)> begin) {
+// Small trees share one visit to a worker. Returns the removals' `owners_left`.
+task<std::set<uid_t>> remove_each(const std::vector<std::string>& paths,
+                                  std::function<files::removal(const std::string&)> begin) {
     std::optional<files::removal> current;
+    std::set<uid_t> left;
     auto next = paths.begin();
     while (next != paths.end()) {
         const io::lane where = current ? io::lane::bulk : io::lane::brief;
@@ -23,10 +24,12 @@ task<> remove_each(const std::vector<std::string>& paths,
                 for (; next != paths.end(); ++next, current.reset()) {
                     if (!current) current = begin(*next);
                     if (current->step()) return;
+                    left.insert(current->owners_left().begin(), current->owners_left().end());
                 }
             },
             where);
     }
+    co_return left;
 }
 
 }  // namespace
@@ -49,12 +52,12 @@ task<> remove_trees(std::vector<std::string> paths) {
         paths, [&](const std::string& path) { return files::removal::of_scratch(path, *later.object); });
 }
 
-task<> remove_temporary_files_of(std::set<uid_t> owners) {
+task<std::set<uid_t>> remove_temporary_files_of(std::set<uid_t> owners, sys::file_time since) {
     // Others are at work in these directories, and can move things under the search.
     for (int attempts_left = 3;; --attempts_left) {
         try {
             co_return co_await remove_each(temporary_directories(), [&](const std::string& path) {
-                return files::removal::of_belongings(path, owners);
+                return files::removal::of_belongings(path, owners, since);
             });
         } catch (const sys::failure&) {
             if (attempts_left == 0) throw;

@@ -65,6 +65,14 @@ std::optional<std::string> link_target(fd_view directory, const std::string& nam
     return std::string(target, size);
 }
 
+bool is_write_protected(fd_view directory, const std::string& name) noexcept {
+    if (::faccessat(directory.raw, name.c_str(), W_OK, AT_EACCESS) == 0) return false;
+    // Older kernels and seccomp profiles have only the call that checks the real uid.
+    if ((errno == EPERM || errno == ENOSYS) && ::faccessat(directory.raw, name.c_str(), W_OK, 0) == 0)
+        return false;
+    return errno == EACCES || errno == EROFS;
+}
+
 std::optional<std::string> canonical_path(const std::string& path) {
     char resolved[PATH_MAX];
     if (::realpath(path.c_str(), resolved) == nullptr) return std::nullopt;

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <ctime>
 
 namespace sbx::sys {
 
@@ -15,6 +16,16 @@ unique_fd::~unique_fd() {
     const int pending = errno;  // Callers look at errno after temporaries have gone.
     ::close(raw_);
     errno = pending;
+}
+
+file_time change_time_of(const file_status& status) noexcept {
+    return std::chrono::seconds{status.st_ctim.tv_sec} + file_time{status.st_ctim.tv_nsec};
+}
+
+file_time file_clock_now() noexcept {
+    timespec now{};
+    ::clock_gettime(CLOCK_REALTIME_COARSE, &now);
+    return std::chrono::seconds{now.tv_sec} + file_time{now.tv_nsec};
 }
 
 unique_fd own(long result, std::string_view operation, std::string_view operand) {
@@ -84,6 +95,10 @@ void write_at(fd_view file, std::string_view bytes, std::uint64_t offset, std::s
         bytes.remove_prefix(written);
         offset += written;
     }
+}
+
+void flush(fd_view file, std::string_view name) {
+    check(::close(duplicate(file).release()), "write", name);
 }
 
 std::string read_at(fd_view file, std::uint64_t offset, std::size_t limit, std::string_view name,

@@ -26,7 +26,7 @@ struct maze {
 
     scratch disk;
     std::string top = disk / "top";
-    files::root home{.kind = files::boundary::home, .trees = {{"/home/sandbox", top}, {"/tmp", top + "/d"}}};
+    files::root home{.kind = files::boundary::home, .trees = {{"/home/sandbox", top}}};
     files::root base{.kind = files::boundary::fenced, .trees = {{top, top}}};
 };
 
@@ -34,7 +34,7 @@ void check(const files::path& where) {
     for (const std::string& name : where.names())
         require(!name.empty() && name != "." && name != ".." && !name.contains('/') && !name.contains('\0'));
     const files::path again{where.under(), where.shown()};
-    require(again.names() == where.names() && &again.top() == &where.top());
+    require(again.names() == where.names() && again.start() == where.start());
 
     const auto found = unless_refused([&] { return locate(where, files::last_link::follow); });
     if (!found) return;
@@ -42,10 +42,10 @@ void check(const files::path& where) {
     const std::string directory =
         sys::link_target(sys::working_directory, proc_path(found->directory)).value();
     const std::string reached = found->name == "." ? directory : sys::join_path(directory, found->name);
-    require(found->name != ".." && reached == found->real_path && sys::is_within(reached, where.top().real));
+    require(found->name != ".." && reached == found->real_path && sys::is_within(reached, where.start()));
     require(!sys::link_target(found->directory, found->name));
 
-    const std::string below = reached.substr(where.top().real.size());
+    const std::string below = reached.substr(where.start().size());
     require(where.under().kind == files::boundary::home ? files::split_path(below) == where.names()
                                                         : !below.starts_with("/.tmp"));
 }

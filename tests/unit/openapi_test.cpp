@@ -6,6 +6,7 @@
 #include <gtest/gtest.h>
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <set>
 
 namespace sbx::test {
@@ -68,6 +69,27 @@ TEST(OpenApi, DescribesExactlyTheRoutesOfPoolMode) {
     add(served, api::pool_routes());
     add(served, api::sandbox_routes(), api::sandbox_pattern);
     expect_documented(served, "pool");
+}
+
+TEST(OpenApi, DescribesExactlyTheQueryParametersOfEachRoute) {
+    const auto document = nlohmann::json::parse(api::openapi_document("dedicated"));
+    for (const api::route& row : api::sandbox_routes()) {
+        if (row.parameters == api::passed_on) continue;
+        const auto& item = document.at("paths").at(text::cat("/v1", row.at.pattern));
+        const auto* method = std::ranges::find_if(
+            methods, [&](auto one) { return text::equal_ignoring_case(one, row.at.method); });
+        std::vector<std::string> described;
+        for (const auto* holder : {&item, &item.at(*method)}) {
+            for (auto parameter : holder->value("parameters", nlohmann::json::array())) {
+                if (parameter.contains("$ref"))
+                    parameter = document.at(
+                        nlohmann::json::json_pointer{parameter.at("$ref").get<std::string>().substr(1)});
+                if (parameter.at("in") == "query") described.push_back(parameter.at("name"));
+            }
+        }
+        EXPECT_TRUE(std::ranges::is_permutation(described, text::split_list(row.parameters, ' ')))
+            << row.at.pattern;
+    }
 }
 
 TEST(OpenApi, DescribesExactlyTheRoutesOfGrantMode) {

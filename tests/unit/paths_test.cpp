@@ -60,13 +60,14 @@ TEST(Path, OnlyTheOwnHomeIsAPrefix) {
     EXPECT_EQ(files::path(home, "homes/me/x").shown(), "/homes/me/homes/me/x");
 }
 
-TEST(Path, APrivateViewChoosesTheTreeThatCommandsSee) {
-    const files::root view{.kind = boundary::home,
-                           .trees = {{"/home/sandbox", "/real/home"}, {"/tmp", "/real/tmp"}}};
-    EXPECT_EQ(files::path(view, "/tmp/x").top().real, "/real/tmp");
-    EXPECT_EQ(files::path(view, "/home/sandbox/../../tmp/x").shown(), "/tmp/x");
-    EXPECT_EQ(files::path(view, "tmp/x").shown(), "/home/sandbox/tmp/x");
-    EXPECT_EQ(files::path(view, "/tmpfile").top().real, "/real/home");
+TEST(Path, ATildeIsTheHomeExceptInAFence) {
+    files::root under = rooted(boundary::none, "/top");
+    under.home = "/me";
+    EXPECT_EQ(files::path(under, "~//x").whole(), "/me/x");
+    EXPECT_EQ(files::path(under, "~x").whole(), "/top/~x");
+    for (const boundary kind : {boundary::home, boundary::view})
+        EXPECT_EQ(files::path(rooted(kind, "/top"), "~//x").shown(), "/top/x");
+    EXPECT_EQ(files::path(rooted(boundary::fenced, "/top"), "~/x").shown(), "~/x");
 }
 
 TEST(Path, AFenceRefusesExactlyWhatClimbsOut) {
@@ -128,14 +129,17 @@ protected:
 
 TEST_F(Locate, AgreesWithTheKernelExceptOnTheLinksThatItsRootForbids) {
     constexpr std::string_view names[] = {"d", "d", "d/up", "f", "near", "absolute", "away", "far", "loop"};
+    files::root view = rooted(boundary::view, disk / "top");
+    view.view_top = std::make_shared<sys::unique_fd>(sys::open(sys::working_directory, "/", O_PATH));
     dice random{6};
     int found = 0;
     for (int round = 0; round < 600; ++round) {
         const std::string text = random_path(random, names);
         const auto expected = reached_by_kernel(text);
-        const bool leaves = text.contains("away") || text.contains("far");
+        const bool leaves = text.contains("away") || text.contains("far") || text.contains("up");
         const bool has_link = text.find_first_not_of("df/") != text.npos;
         ASSERT_EQ(reached({}, disk / ("top/" + text)), expected) << text;
+        ASSERT_EQ(reached(view, text), expected) << text;
         ASSERT_EQ(reached(base, text), leaves ? std::nullopt : expected) << text;
         ASSERT_EQ(reached(home, text), has_link ? std::nullopt : expected) << text;
         found += expected ? 1 : 0;
@@ -163,8 +167,8 @@ TEST_F(Locate, AWriteThatWouldEscapeChangesNothing) {
 
 TEST_F(Locate, TheDirectoriesOfRunsAreReservedAtTheTopOnly) {
     disk.file("top/.tmp1/f");
-    disk.link("top/d/run", "../.tmp1");
-    for (const char* text : {".tmp1", ".tmp1/f", "d/run/f", "d/up/.tmp2"})
+    disk.link("top/run", ".tmp1");
+    for (const char* text : {".tmp1", ".tmp1/f", "run/f", "d/../.tmp2"})
         EXPECT_TRUE(is_refused([&] { locate({base, text}, last_link::follow); }, "reserved")) << text;
     EXPECT_EQ(locate({base, "near/.tmp1"}, last_link::follow).real_path, disk / "top/d/.tmp1");
 }

@@ -1,7 +1,7 @@
 #include "sbx/files/copy.hpp"
 #include "sbx/files/listing.hpp"
 #include "sbx/files/removal.hpp"
-#include "sbx/files/tar_end.hpp"
+#include "sbx/files/tar_filter.hpp"
 #include "sbx/text/strings.hpp"
 
 #include "support/random.hpp"
@@ -9,6 +9,8 @@
 #include "support/scratch.hpp"
 
 #include <gtest/gtest.h>
+
+#include <thread>
 
 namespace sbx::test {
 namespace {
@@ -145,6 +147,18 @@ TEST_F(Tree, RemovalOfBelongingsGoesByOwner) {
     EXPECT_EQ(disk.below("top").size(), 0U);
 }
 
+TEST_F(Tree, RemovalOfBelongingsLeavesWhatIsOlderAndSaysSo) {
+    disk.file("top/d/old");
+    std::this_thread::sleep_for(std::chrono::milliseconds{30});
+    const sys::file_time since = sys::file_clock_now();
+    disk.file("top/d/new");
+    disk.file("top/e/new");
+    removal search = removal::of_belongings(top, {::geteuid(), ::geteuid() + 1}, since);
+    steps_to_finish(search);
+    EXPECT_EQ(disk.below("top"), (name_list{"d", "d/old"}));
+    EXPECT_EQ(search.owners_left(), std::set{::geteuid()});
+}
+
 TEST_F(TreeCopy, KeepsContentModesAndTimes) {
     dice random{7};
     grow(random, "top", 3);
@@ -204,25 +218,29 @@ std::string tar_member(char type, std::size_t declared, std::size_t data_blocks)
     return member;
 }
 
-TEST(TarEnd, IsMissingUntilTheMarkerHasArrivedHoweverTheStreamIsCut) {
+TEST(TarFilter, LacksTheMarkerUntilItHasArrivedHoweverTheStreamIsCut) {
     const std::string archive = tar_member('5', 0, 0) + tar_member('0', 513, 2) + tar_member('1', 700, 0) +
                                 tar_member('L', 100, 1) + tar_member('\0', 512, 1) + std::string(512, '\0');
     dice random{9};
     for (const std::size_t longest : {1, 7, 512, 2000}) {
-        files::tar_end watcher;
+        files::tar_filter watcher{files::tar_filter::directories::open_to_owner};
+        std::string out;
         for (const std::string_view part : random.cut(archive, longest)) {
-            ASSERT_TRUE(watcher.is_missing()) << part.data() - archive.data();
-            watcher.feed(part);
+            ASSERT_TRUE(watcher.lacks_end_marker()) << part.data() - archive.data();
+            watcher.feed(part, out);
         }
-        EXPECT_FALSE(watcher.is_missing());
+        EXPECT_EQ(out, archive);
+        EXPECT_FALSE(watcher.lacks_end_marker());
     }
 }
 
-TEST(TarEnd, LeavesWhatItCannotFollowToTar) {
+TEST(TarFilter, LeavesWhatItCannotFollowToTar) {
     for (const std::string& stream : {tar_member('S', 4096, 0), std::string(512, 'x')}) {
-        files::tar_end watcher;
-        watcher.feed(stream);
-        EXPECT_FALSE(watcher.is_missing());
+        files::tar_filter watcher{files::tar_filter::directories::open_to_owner};
+        std::string out;
+        watcher.feed(stream, out);
+        EXPECT_EQ(out, stream);
+        EXPECT_FALSE(watcher.lacks_end_marker());
     }
 }
 

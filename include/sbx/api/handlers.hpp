@@ -49,7 +49,7 @@ inline constexpr int longest_wait_seconds = 3600;
 std::shared_ptr<const process::entry> named_process(const call& current);
 
 // The file that a query parameter names.
-files::path named_path(const call& current, std::string_view parameter = "path");
+task<files::path> named_path(call& current, std::string_view parameter = "path");
 
 // Lays a create request's fields over `base`.
 sandbox::settings parse_settings(const json_fields& body, sandbox::settings base);

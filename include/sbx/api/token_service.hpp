@@ -32,6 +32,7 @@ struct call {
     bool holds_server_token;
     std::shared_ptr<sandbox::member> member;  // In pool mode, the one that the path names.
     std::shared_ptr<sandbox::sandbox> box;
+    std::optional<files::root> view;  // Of a private view, once a file has been named.
 };
 
 enum class audience : std::uint8_t { anyone, server_token, sandbox_token, either_token };
@@ -40,7 +41,11 @@ struct route {
     http::endpoint at;
     audience allowed;
     task<> (*handle)(call&);
+    std::string_view parameters;  // Those of its query, with spaces between. Any other is refused.
 };
+
+// For a route whose query and fields are a backend's business.
+inline constexpr std::string_view passed_on = "*";
 
 inline constexpr std::string_view sandbox_pattern = "/v1/sandboxes/{sandbox}";
 

@@ -22,8 +22,9 @@ struct copy_order {
     std::string new_name;
 };
 
-// Copies a tree as root, a slice at a time, with its modes, times, links and holes. Sockets and
-// devices are left out. The source may change meanwhile; the copy never follows a link in it.
+// Copies a tree as root, a slice at a time, with its modes, times, links, holes and such extended attributes
+// as give no privilege. Sockets and devices are left out. The source may change meanwhile; the copy never
+// follows a link in it.
 class tree_copy {
 public:
     explicit tree_copy(copy_order order);
@@ -52,6 +53,7 @@ private:
     std::uint64_t continue_file();
     bool link_to_earlier_copy(const std::string& name, const sys::file_status& status);
     void copy_node(const std::string& name, const sys::file_status& status);
+    void keep_attributes(sys::fd_view from, sys::fd_view to) const;
     void finish(sys::fd_view file, const sys::file_status& original) const;
     bool is_wanted(const sys::file_status& status) const noexcept;
 

@@ -16,7 +16,7 @@ inline constexpr std::string_view reserved_prefix = ".tmp";
 struct location {
     sys::unique_fd directory;
     std::string name;       // `.` for the top of a tree.
-    std::string real_path;  // Only under a boundary.
+    std::string real_path;  // Only under a boundary. In a view, as commands name it.
 };
 
 enum class last_link : std::uint8_t { follow, keep };
@@ -24,6 +24,9 @@ enum class parents : std::uint8_t { must_exist, make };
 
 // The caller acts as the root's owner. In a home, a link that would have to be followed is an error.
 location locate(const path& where, last_link last, parents missing = parents::must_exist);
+
+// For whoever is about to change what is in a directory, which is given by its `real_path`.
+void require_writable(const path& where, std::string_view directory);
 
 // For a file or directory that has just been made.
 void give_to_new_owner(const path& where, sys::fd_view made);

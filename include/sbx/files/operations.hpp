@@ -13,10 +13,9 @@ namespace sbx::files {
 // Gives errno for a missing file, which is too common an answer to throw.
 std::expected<sys::file_status, int> describe(const path& where);
 
-// What the API reports for a name whose own status is known: with no boundary, a link to a file
-// takes that file's size, because clients read exactly that many bytes.
-sys::file_status with_readable_size(const root& under, sys::fd_view directory, const std::string& name,
-                                    sys::file_status own);
+// What the API reports for a name whose own status is known: where links are followed, one to a file takes
+// that file's size, because clients read exactly that many bytes. `below` is the way from `where` to it.
+sys::file_status with_readable_size(const path& where, std::string_view below, sys::file_status own);
 
 // A short range is read at once; a long one is left in the file, for sendfile.
 struct content {
@@ -29,19 +28,21 @@ struct content {
 content read(const path& where, std::uint64_t offset, std::optional<std::uint64_t> length,
              std::size_t short_bytes);
 
-// The caller acts as the root's owner. The result has been checked to be the owner's.
-sys::unique_fd open(const path& where, int flags);
+struct opened {
+    sys::unique_fd file;
+    std::string real_path;  // As in `location`.
+};
+
+// The caller acts as the root's owner. In a home, the result has been checked to be the owner's.
+opened open(const path& where, int flags);
 
 // Each returns the directory's path with no link left in it, where there is a boundary.
 std::string make_directory(const path& where);
 std::string require_directory(const path& where);
 
-// Nothing if there is no such file yet; its parents are made.
-std::optional<mode_t> mode_of(const path& where);
+enum class move_outcome : std::uint8_t { done, needs_copy };
 
-// Unpacking an archive gives the directory the mode of its `./`, which could open a home, or close /tmp.
-void restore_mode(const path& where, std::optional<mode_t> earlier);
-
-void move(const path& from, const path& to);
+// Renames. That cannot cross a mount, nor move a directory of an overlay's lower layer.
+[[nodiscard]] move_outcome move(const path& from, const path& to);
 
 }  // namespace sbx::files

@@ -23,16 +23,21 @@ public:
     // For the server's own directories. A missing one is fine.
     static removal of_scratch(const std::string& real_path, freed_later& later);
 
-    // What some uids have left anywhere under a directory that they shared with others.
-    static removal of_belongings(const std::string& real_path, std::set<uid_t> owners);
+    // What some uids have left anywhere under a directory that they shared with others. What last changed
+    // before `since` is an earlier user's, and stays. So does a directory that holds anything that stays.
+    static removal of_belongings(const std::string& real_path, std::set<uid_t> owners,
+                                 sys::file_time since = {});
 
     // Returns whether there is more to do.
     bool step();
 
+    // Those of the owners who still have something there.
+    const std::set<uid_t>& owners_left() const noexcept { return owners_left_; }
+
 private:
     struct subdirectory {
         std::string name;
-        bool spared = false;  // It stays, and is only searched.
+        std::optional<uid_t> belongs_to;  // In a search: it goes too, if it ends up empty.
     };
     struct level {
         subdirectory self;
@@ -44,6 +49,7 @@ private:
     bool remove_directory(const std::string& name);
     int remove_entry(const std::string& name);
     void remove_or_queue(const std::string& name);
+    void remove_belonging(const std::string& name, uid_t owner);
     void search(const std::string& name);
     std::size_t read_more();
     void enter(subdirectory next);
@@ -53,7 +59,10 @@ private:
     std::string shown_;
     std::optional<uid_t> owner_;
     freed_later* later_ = nullptr;
+    bool is_search_ = false;
     std::set<uid_t> sought_;
+    sys::file_time since_{};
+    std::set<uid_t> owners_left_;
     std::vector<level> levels_;
 };
 

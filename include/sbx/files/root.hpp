@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <limits>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -14,7 +15,8 @@ namespace sbx::files {
 enum class boundary : std::uint8_t {
     none,    // The whole machine. Paths mean what they mean to the server.
     home,    // `..` stops at the top, and no link is followed.
-    fenced,  // A path or a link that leads out is an error; a link that stays inside is followed.
+    fenced,  // No path leads out, and a link is followed only while it stays beneath its own directory.
+    view,    // Paths mean what they mean to commands, whose root is not the server's. See `view_rules.hpp`.
 };
 
 struct tree {
@@ -33,11 +35,15 @@ struct root {
     // Where there is no owner: new files and directories are given to this uid and gid.
     std::optional<std::pair<uid_t, gid_t>> new_owner;
 
+    // Only in a view: the commands' root directory, and the places in it that they may not read.
+    std::shared_ptr<const sys::unique_fd> view_top;
+    std::vector<std::string> hidden;
+
     mode_t new_file_mode() const noexcept { return owner ? 0600 : 0666; }
     mode_t new_directory_mode() const noexcept { return owner ? 0700 : 0777; }
 };
 
-// A client's path, placed under a root without touching the disk.
+// A client's path, placed under a root without touching the disk. Except in a fence, `~` is the home.
 class path {
 public:
     path(const root& under, std::string_view text);
@@ -48,21 +54,32 @@ public:
     const std::string& shown() const noexcept { return shown_; }
     std::string_view last_name() const noexcept;
 
-    // Under a boundary: the tree, and the names below it. None is empty, `.` or `..`.
-    const tree& top() const noexcept { return root_->trees[tree_]; }
+    // Where the names start, as the server calls it; in a view, as commands do. It may be empty, for the
+    // server's working directory.
+    const std::string& start() const noexcept { return start_; }
+
+    // None is empty or `.`. In a home or a fence, none is `..` either.
     const std::vector<std::string>& names() const noexcept { return names_; }
 
+    // The start and the names, joined.
+    std::string whole() const;
+
 private:
+    void place_on_machine(std::string_view text);
     void place_in_home(std::string_view text);
     void place_in_fence(std::string_view text);
+    void place_in_view(std::string_view text);
 
     const root* root_;
-    std::size_t tree_ = 0;
+    std::string start_;
     std::vector<std::string> names_;
     std::string shown_;
 };
 
 // The names in a path, without empty ones and `.`.
 std::vector<std::string> split_path(std::string_view text);
+
+// If the names begin with those of `directory`, takes these off.
+bool strip_prefix(std::vector<std::string>& names, std::string_view directory);
 
 }  // namespace sbx::files

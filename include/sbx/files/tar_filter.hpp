@@ -1,26 +1,51 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace sbx::files {
 
-// Watches a tar stream go by, to tell whether it reached its end marker. `tar` itself takes an
-// archive that was cut between two members for a whole one.
-class tar_end {
+struct widened_directory {
+    std::string name;  // As the archive has it.
+    mode_t added;
+};
+
+// Follows the headers of a stream on its way to `tar`. It makes up for two habits:
+// - tar takes an archive that was cut between two members for a whole one.
+// - BusyBox's tar gives a directory its mode at once, and then cannot fill a read-only one.
+class tar_filter {
 public:
-    void feed(std::string_view bytes);
-    bool is_missing() const noexcept { return state_ == state::looking; }
+    enum class directories : std::uint8_t { as_they_are, open_to_owner };
+
+    explicit tar_filter(directories wanted) : wanted_{wanted} {}
+
+    // Appends what tar should be given.
+    void feed(std::string_view bytes, std::string& out);
+
+    bool lacks_end_marker() const noexcept { return state_ == state::following; }
+
+    const std::vector<widened_directory>& widened() const noexcept { return widened_; }
 
 private:
-    enum class state : std::uint8_t { looking, found, left_to_tar };
+    enum class state : std::uint8_t { following, ended, left_to_tar };
 
     void read_header();
+    void read_extension();
+    void widen_directory();
 
-    state state_ = state::looking;
+    directories wanted_;
+    state state_ = state::following;
     std::string header_;
-    std::uint64_t to_skip_ = 0;
+    std::uint64_t data_left_ = 0;
+    char extension_type_ = 0;  // Of the record whose data is passing, if it describes the next member.
+    std::string extension_;
+    std::string long_name_;
+    std::vector<widened_directory> widened_;
+    std::size_t widened_bytes_ = 0;
 };
 
 }  // namespace sbx::files

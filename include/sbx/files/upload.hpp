@@ -33,13 +33,21 @@ public:
     void commit(std::uint64_t body_bytes, freed_later& later);
 
 private:
-    enum class method : std::uint8_t { direct, rename, copy_in_place, kernel_file };
+    enum class method : std::uint8_t {
+        direct,
+        rename,
+        copy_in_place,  // The inode must stay.
+        overwrite,      // As the shell's `>` does, which is all that an object store's mount can do.
+        kernel_file,
+    };
 
     sys::unique_fd open_target(int flags);
     void stage();
     void set_mode(sys::fd_view file) const;
-    bool try_rename(freed_later& later);
-    void copy_in_place(std::uint64_t size);
+    void require_permission(const sys::file_status& old) const;
+    method take_over_metadata(const sys::file_status& old);
+    method try_rename(freed_later& later);
+    void overwrite(std::uint64_t size);
 
     path where_;
     write_options options_;

@@ -22,6 +22,9 @@ class query {
 public:
     explicit query(std::string_view encoded);
 
+    // Refuses a parameter that is given twice, or is not among `known`, which has spaces between its names.
+    void allow_only(std::string_view known) const;
+
     std::optional<std::string> text(std::string_view name) const;
     std::string required(std::string_view name) const;
     std::optional<bool> flag(std::string_view name) const;

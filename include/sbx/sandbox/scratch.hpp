@@ -1,6 +1,7 @@
 #pragma once
 
 #include "sbx/io/loop.hpp"
+#include "sbx/sys/fd.hpp"
 
 #include <sys/types.h>
 
@@ -17,8 +18,9 @@ const std::vector<std::string>& temporary_directories();
 // Removes each in turn, in slices. A missing one is fine.
 task<> remove_trees(std::vector<std::string> paths);
 
-// Removes whatever these uids have left in the host's temporary directories.
-task<> remove_temporary_files_of(std::set<uid_t> owners);
+// Removes whatever these uids have left in the host's temporary directories since a `sys::file_clock_now()`.
+// Returns those that still have something there: an older file, or a directory that holds another's.
+task<std::set<uid_t>> remove_temporary_files_of(std::set<uid_t> owners, sys::file_time since = {});
 
 // For a clean-up that has failed, as for want of descriptors: tries again, ever less often, until it works.
 task<> keep_trying(std::string what, std::function<task<>()> attempt);

@@ -26,6 +26,10 @@ std::vector<std::string> names_in(const std::string& path);
 std::optional<file_status> status_at(fd_view directory, const std::string& name) noexcept;
 std::optional<std::string> link_target(fd_view directory, const std::string& name);
 
+// Whether this thread is known to be refused a write, by the file's permissions or its mount. If so, errno is
+// set.
+bool is_write_protected(fd_view directory, const std::string& name) noexcept;
+
 // The absolute path with no link, `.` or `..` in it; nothing if the file does not exist.
 std::optional<std::string> canonical_path(const std::string& path);
 

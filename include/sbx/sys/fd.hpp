@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <sys/types.h>
 
+#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -41,6 +42,13 @@ private:
 };
 
 using file_status = struct ::stat;
+
+// Since 1970.
+using file_time = std::chrono::nanoseconds;
+file_time change_time_of(const file_status& status) noexcept;
+
+// No file that changes from now on gets an earlier time. The system clock can be a tick ahead of this one.
+file_time file_clock_now() noexcept;
 
 // Names a file for as long as it exists.
 struct file_id {
@@ -83,6 +91,9 @@ void enlarge_pipe(fd_view end) noexcept;
 unique_fd make_memory_file(std::string_view content);
 
 void write_at(fd_view file, std::string_view bytes, std::uint64_t offset, std::string_view name);
+
+// Network and FUSE file systems may report a failed write only at a `close`. This closes a duplicate.
+void flush(fd_view file, std::string_view name);
 
 // Up to `limit` bytes; fewer only at the end of the file. Room for `expected` bytes is made at once.
 std::string read_at(fd_view file, std::uint64_t offset, std::size_t limit, std::string_view name,

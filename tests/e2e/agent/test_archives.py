@@ -8,7 +8,7 @@ import tarfile
 
 import pytest
 from support import MIB, wait_until
-from support.marks import pool_only
+from support.marks import needs, pool_only
 from support.server import is_sanitized
 
 
@@ -22,9 +22,13 @@ def symlink(name, target):
     return member(name, mode=0o777, kind=tarfile.SYMTYPE, link=target)
 
 
-def pack(*members):
+def directory(name, mode=0o755):
+    return member(name, mode=mode, kind=tarfile.DIRTYPE)
+
+
+def pack(*members, form=tarfile.GNU_FORMAT):
     buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w", format=tarfile.GNU_FORMAT) as archive:
+    with tarfile.open(fileobj=buffer, mode="w", format=form) as archive:
         for info, content in members:
             archive.addfile(info, io.BytesIO(content))
     return buffer.getvalue()
@@ -212,3 +216,50 @@ def test_an_image_without_a_working_tar_says_so(start_server, mode):
     box = start_server(mode, setup='mount --bind /dev/null "$(command -v tar)"').box()
     assert "tar" in box.files("archive", ".").error(400)
     assert "tar" in box.files("archive", "dir", pack()).error(400)
+
+
+@pytest.fixture(params=["gnu", pytest.param("busybox", marks=needs("busybox"))])
+def unprivileged(request, start_server, mode):
+    """A sandbox that is not root, in an image with that tar."""
+    setup = 'mount --bind "$(command -v busybox)" "$(command -v tar)"' if request.param == "busybox" else None
+    return start_server(mode, ordinary_user=mode == "dedicated", setup=setup).box()
+
+
+def test_a_link_to_a_directory_stays(unprivileged):
+    unprivileged.sh("mkdir -p root/usr/bin; touch root/usr/bin/sh; ln -s usr/bin root/bin")
+    unprivileged.files("archive", "root", pack(directory("bin"), member("bin/tool"))).ok()
+    assert unprivileged.sh("readlink root/bin; ls root/bin/") == "usr/bin\nsh\ntool\n"
+
+
+@pytest.mark.needs_root("the directory belongs to another user")
+def test_another_owners_open_directory_can_be_unpacked_into(unprivileged):
+    box, many = unprivileged, [f"{number:0200}" for number in range(300)]
+    for name in ("", *many):
+        box.path(f"open/{name}").mkdir()
+        box.path(f"open/{name}").chmod(0o777)
+    box.path("open/closed").mkdir(0o755)
+    members = [directory("."), *map(directory, many), member(f"{many[0]}/f", b"text")]
+    box.files("archive", "open", pack(*members)).ok()
+    assert box.sh(f"cat open/{many[0]}/f; stat -c ' %a' open") == "text 777\n"
+    assert "closed/f" in box.files("archive", "open", pack(*members, member("closed/f"))).error(400)
+
+
+def test_read_only_directories_are_filled_and_keep_their_modes(unprivileged):
+    deep = f"ro/{'d' * 70}/{'e' * 70}"
+    inner = pack(directory("nested", 0o555))
+    members = [
+        directory("ro", 0o555),
+        directory(deep[:73]),
+        directory(deep, 0o500),
+        member(f"{deep}/inner.tar", inner),
+    ]
+    members += [symlink("ro/link", "../f"), member("f"), member("ro/late", b"text")]
+    for form, wrap in (
+        (tarfile.GNU_FORMAT, bytes),
+        (tarfile.PAX_FORMAT, gzip.compress),
+        (tarfile.USTAR_FORMAT, bytes),
+    ):
+        unprivileged.files("archive", f"to{form}", wrap(pack(*members, form=form))).ok()
+        assert describe(download(unprivileged, f"to{form}")).keys() == describe(pack(*members)).keys()
+        assert unprivileged.sh(f"stat -c %a ro {deep}", cwd=f"to{form}") == "555\n500\n"
+        assert unprivileged.read(f"to{form}/{deep}/inner.tar") == inner

@@ -4,6 +4,7 @@ import os
 
 import pytest
 from support.marks import pool_only
+from support.pool import PYTHON
 
 
 def page(box, path, **params):
@@ -111,3 +112,16 @@ def test_a_directory_that_cannot_be_searched_is_listed_alone_at_any_depth(box):
     box.sh(f"mkdir -p {deep}/inner; touch top/last; chmod 600 {deep}")
     names = [entry["name"] for entry in box.files("list", "top", recursive=1).ok()["entries"]]
     assert names[-2:] == [deep.removeprefix("top/"), "last"]
+
+
+@pytest.mark.parametrize("letter", [b"d", b"\xff"])
+def test_paging_passes_names_longer_than_a_requests_head(box, letter):
+    grow = f"for _ in range(300): os.mkdir({letter} * 255); os.chdir({letter} * 255)"
+    box.sh(
+        [PYTHON, "-c", f"import os\nos.mkdir('top'); os.chdir('top')\n{grow}\nfor n in 'abcde': open(n, 'w')"]
+    )
+    names, after = [], None
+    for limit in (100, 100, 50, 51, 2, 2):
+        answer = page(box, "top", limit=limit, after=after)
+        names, after = names + [entry["name"][-1] for entry in answer["entries"]], answer["next"]
+    assert (names[300:], after) == ([*"abcde"], None)

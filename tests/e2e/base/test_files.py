@@ -216,3 +216,49 @@ def test_pool_mode_follows_no_link(box):
     assert box.files("stat", "file").ok()["type"] == "symlink"
     box.files("delete", "file").ok()
     assert box.read("real/f") == b"old"
+
+
+def test_an_unknown_or_repeated_parameter_is_named_and_changes_nothing(server, box):
+    box.write("f", b"old")
+    for method, route in [
+        ("PUT", "/files/write?path=f&append=1"),
+        ("DELETE", "/files/delete?path=f&append"),
+        ("POST", "/files/move?path=f&to=g&append=1"),
+        ("GET", "/files/read?path=f&append="),
+        ("POST", "/exec?append=1"),
+        ("GET", "/processes?append=1"),
+    ]:
+        assert "append" in box.request(method, route, json={"cmd": "rm f"}).error(400)
+    assert "path" in box.put("/files/write?path=f&path=g", body=b"new").error(400)
+    assert "append" in server.client.get("/health?append=1").error(400)
+    box.with_token(None).get("/files/read?append=1").error(403)
+    assert box.get("/files/read?&path=f&").body == b"old"
+
+
+def test_a_tilde_is_the_home(start_server, machine, mode):
+    box = start_server(mode, env={"HOME": f"{machine.work}/home"}).box()
+    home = box.home if mode == "pool" else f"{machine.work}/home"
+    assert box.write("~/d/f", b"text")["path"] == f"{home}/d/f"
+    box.files("move", "~//d/f", to="~/g").ok()
+    box.files("archive", "~/copy", box.files("archive", "~/d").body).ok()
+    box.files("delete", "~", recursive=1).error(400)
+    assert box.sh("cat ~/g; test -d ~/copy -a ! -e ./~") == "text"
+    for literal in ("./~/f", "~x"):
+        box.write(literal, b"literal")
+        assert box.path(literal).read_text() == "literal"
+
+
+@dedicated_only
+def test_relative_paths_start_at_the_directory_that_has_the_servers_name_for_it(box):
+    box.sh(f"cd /; rm -r {box.home}; mkdir {box.home}; echo new > {box.home}/f")
+    assert box.read("f") == b"new\n"
+    box.write("d/g", b"text")
+    box.files("move", "d/g", to="h").ok()
+    box.files("delete", "f").ok()
+    box.files("delete", ".", recursive=1).error(400)
+    assert names(box.files("list", ".").ok()) == sorted(os.listdir(box.path())) == ["d", "h"]
+
+
+def test_a_fifo_is_listed_as_a_file(box):
+    box.sh("mkfifo fifo")
+    assert box.files("stat", "fifo").ok()["type"] == "file"

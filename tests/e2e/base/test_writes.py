@@ -2,10 +2,11 @@
 
 import os
 import random
+import struct
 
 import pytest
 from support import MIB, wait_until
-from support.marks import dedicated_only
+from support.marks import dedicated_only, needs
 from support.steps import begin_upload, in_parallel
 
 
@@ -22,7 +23,7 @@ def test_a_write_replaces_the_whole_file(box):
 
 
 def test_mode_is_exact_and_survives_a_replacement(box):
-    for given, shown in (("777", "777"), ("0640", "640"), ("400", "400")):
+    for given, shown in (("777", "777"), ("0640", "640"), ("700", "700")):
         box.write("f", b"one", mode=given)
         box.write("f", b"two")
         assert (mode_of(box, "f"), box.read("f")) == (shown, b"two")
@@ -193,3 +194,55 @@ def test_transfers_use_flat_memory(box):
     assert box.write("f", (bytes(MIB) for _ in range(128)))["size"] == 128 * MIB
     assert box.write("f", bytes(128 * MIB))["size"] == len(box.read("f"))
     assert box.server.rss_kb("VmHWM") - baseline < 8 * 1024
+
+
+def test_racing_whole_writes_to_a_linked_file_never_mix(box):
+    box.sh("touch f; ln f twin")
+    bodies = {"f": b"a" * (8 * MIB), "twin": b"b" * (7 * MIB)}
+    for _ in range(25):
+        in_parallel(lambda name: box.write(name, bodies[name]), [*bodies] * 2)
+        assert any(map(box.path("f").read_bytes().__eq__, bodies.values()))
+
+
+@pytest.mark.parametrize(("mode", "ordinary"), [("dedicated", True), ("pool", False)])
+def test_a_read_only_file_is_written_only_with_a_mode(start_server, mode, ordinary):
+    box = start_server(mode, ordinary_user=ordinary).box()
+    box.write("f", b"old", mode="444")
+    for body, offset in ((b"new", None), (bytes(MIB), None), (b"new", 0)):
+        assert "Permission denied" in box.files("write", "f", body, offset=offset).error(400)
+    assert box.read("f") == b"old"
+    box.write("f", b"new", mode="444")
+    assert (box.read("f"), mode_of(box, "f")) == (b"new", "444")
+
+
+def test_a_replacement_keeps_extended_attributes_and_gains_none(box):
+    # The owner, uid 4242, the group, the mask and others.
+    entries = [(1, 6, -1), (2, 4, 4242), (4, 0, -1), (16, 4, -1), (32, 0, -1)]
+    access_list = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
+    kept = {"user.note": b"\0kept", "user.empty": b"", "system.posix_acl_access": access_list}
+    box.sh("mkdir d; touch d/f d/bare")
+    for name, value in kept.items():
+        os.setxattr(box.path("d/f"), name, value)
+    os.setxattr(box.path("d"), "system.posix_acl_default", access_list)
+    for path, expected in (("d/f", kept), ("d/bare", {})):
+        box.write(path, b"new")
+        assert {name: os.getxattr(box.path(path), name) for name in os.listxattr(box.path(path))} == expected
+
+
+@needs("curl")
+def test_a_resumed_upload_is_refused(box, machine):
+    machine.sh("head -c 5000 /dev/urandom > big")
+    box.write("f", b"old")
+    curl = [
+        "curl",
+        "-sS",
+        "-H",
+        f"X-Sandbox-Token: {box.token}",
+        "-T",
+        "big",
+        f"{box.url}/files/write?path=f",
+    ]
+    assert "Content-Range" in machine.run([*curl, "-C", "1000"]).stdout
+    assert box.read("f") == b"old"
+    machine.run(curl)
+    assert box.read("f") == machine.path("big").read_bytes()

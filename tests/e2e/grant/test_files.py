@@ -118,14 +118,38 @@ def test_an_escape_is_refused_with_no_side_effect(backend, machine):
     assert [name for name in os.listdir(backend.base) if not name.startswith(".tmp")] == ["w"]
 
 
-@pytest.mark.parametrize("way", ["w/../real", "w/relative", "w/absolute"])
+@pytest.mark.parametrize("way", ["w/../w/real", "w/relative", "w/absolute", "w/chained"])
 def test_a_path_that_stays_inside_is_followed(backend, way):
-    backend.write("real/f", b"old")
-    backend.sh(f"ln -s ../real relative; ln -s {backend.base_name}/real absolute", workdir="w")
+    backend.write("w/real/f", b"old")
+    links = f"ln -s real/../real relative; ln -s {backend.base_name}/w/real absolute; ln -s absolute chained"
+    backend.sh(links, workdir="w")
     for action, request in every_use_of(way):
         assert backend.call(action, request).get("ok", True)
-    assert sorted(os.listdir(backend.base / "real")) == ["f", "new", "newer", "ran"]
-    assert backend.read("real/f") == b"changed"
+    assert sorted(os.listdir(backend.base / "w/real")) == ["f", "new", "newer", "ran"]
+    assert backend.read("w/real/f") == b"changed"
+
+
+def test_a_link_never_leads_to_another_workspace(backend):
+    backend.write("workspace/8/f", b"theirs")
+    base = backend.base_name
+    targets = {"side": "../8", "absolute": f"{base}/workspace/8", "dotted": f"{base}/workspace/7/../8"}
+    targets |= {
+        "chained": "side",
+        "here": ".",
+        "detour": "here/../8",
+        "sub/back": "../../8",
+        "far": "sub/back",
+    }
+    script = "; ".join(f"ln -s {target} {name}" for name, target in targets.items())
+    backend.sh(f"mkdir sub; {script}; ln -s .. up; ln -s ../8/f out", workdir="workspace/7")
+    ways = [*targets.keys() - {"here"}, "up", "up/8"]
+    attempts = [use for way in ways for use in every_use_of(f"workspace/7/{way}")]
+    attempts += [(op, {"path": "workspace/7/out"}) for op in ("read", "stat")]
+    for action, request in [*attempts, ("write", {"path": "workspace/7/out", "content_b64": ""})]:
+        with refused(BAD_REQUEST, "symlink"):
+            backend.call(action, request)
+    assert sorted(os.listdir(backend.base / "workspace")) == ["7", "8"]
+    assert (os.listdir(backend.base / "workspace/8"), backend.read("workspace/8/f")) == (["f"], b"theirs")
 
 
 def test_a_write_goes_through_a_final_link(backend):

@@ -123,19 +123,6 @@ def test_the_file_api_sees_the_paths_that_commands_see(pool):
     box.sh("diff -r /testbed /tmp/unpacked")
 
 
-def test_the_file_api_stays_inside_what_is_writable(pool, machine):
-    machine.sh("echo image > /outside")
-    box = pool.box(**PRIVATE)
-    box.sh("ln -s /outside /testbed/link; ln -s / /tmp/root")
-    for path in ("/testbed/link", "/tmp/root/outside"):
-        assert box.files("read", path).status == box.files("write", path, "x").status == 400
-    for path in ("/outside", "/testbed/../outside", "../../outside"):
-        box.files("write", path, "x")
-    assert machine.sh("cat /outside") == box.sh("cat /outside") == "image\n"
-    for root in ("/testbed", "/tmp", "/home/sandbox"):
-        assert box.files("delete", root, recursive=True).status == 400
-
-
 def test_eight_sandboxes_serve_port_8000(pool):
     boxes = fork(pool.box(**PRIVATE), 8)
     for box in boxes:

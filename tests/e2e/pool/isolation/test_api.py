@@ -42,11 +42,12 @@ SANDBOX_ROUTES = [
 ]
 
 
-def test_the_file_api_follows_no_link(mine, other):
+def test_the_file_api_follows_no_link(mine, other, option):
     other.write("note", b"secret")
     mine.sh(f"mkdir own; echo own > own/note; ln -s own inside; ln -s {real_home(other)} outside")
     for operation, path, body in FILE_OPERATIONS:
-        for link in ("inside", "outside"):
+        # In a private view it follows those that commands can.
+        for link in option.choose(("inside", "outside"), private=("outside",)):
             mine.files(operation, path.format(link), body).error(400)
     assert other.sh("ls; cat note") == "note\nsecret"
     assert mine.sh("ls own; cat own/note") == "note\nown\n"

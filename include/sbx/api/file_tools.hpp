@@ -1,0 +1,28 @@
+#pragma once
+
+#include "sbx/api/token_service.hpp"
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+// The image's own tar, gzip and cp, run as commands of the sandbox. So they have exactly its rights.
+namespace sbx::api {
+
+inline constexpr std::size_t complaint_bytes = 2 << 10;  // Of a tool's stderr. The rest is dropped.
+
+// An empty `directory` is the sandbox's default one.
+task<sandbox::running> run_tool(call& current, std::string directory, sandbox::argument_list argv,
+                                process::run_options options);
+
+// Waits for more output; nothing once the tool has ended. The piece is valid until the next suspension.
+task<std::optional<process::piece>> next_output(process::output_reader& tool);
+
+// Sees a tool with `merge_stderr` to its end. Returns what it said if it failed.
+task<std::optional<std::string>> complaint_of(process::output_reader& tool);
+
+// `operation` completes "cannot ".
+[[noreturn]] void fail_with_complaint(const call& current, std::string_view operation,
+                                      std::string_view complaint);
+
+}  // namespace sbx::api
