@@ -155,7 +155,7 @@ TEST_F(Tree, RemovalOfBelongingsLeavesWhatIsOlderAndSaysSo) {
     disk.file("top/e/new");
     removal search = removal::of_belongings(top, {::geteuid(), ::geteuid() + 1}, since);
     steps_to_finish(search);
-    EXPECT_EQ(disk.below("top"), (name_list{"d", "d/old"}));
+    EXPECT_EQ(disk.below("top"), (std::set<std::string>{"d", "d/old"}));
     EXPECT_EQ(search.owners_left(), std::set{::geteuid()});
 }
 
