@@ -2,6 +2,7 @@
 
 #include "sbx/confine/landlock.hpp"
 #include "sbx/keeper/children.hpp"
+#include "sbx/sandbox/scratch.hpp"
 #include "sbx/sys/socket.hpp"
 
 #include <sys/resource.h>
@@ -14,6 +15,11 @@ namespace sbx::app {
 namespace {
 
 constexpr auto shutdown_grace = 2s;
+constexpr auto longest_shutdown = 25s;
+
+// How long a shutdown waits without any progress.
+constexpr auto patience_with_disks = 10s;
+constexpr auto patience_with_clients = 4s;
 
 confine::resource_limit raise_descriptor_limit() {
     rlimit limit{};
@@ -30,13 +36,6 @@ sys::listening open_listener(const listen_settings& wanted, const confine::host_
     const bool confines = host.kind != confine::separation::none;
     return sys::listen_on(wanted.host, wanted.port,
                           confines ? sys::other_addresses::reserved : sys::other_addresses::left_free);
-}
-
-// A hung volume can hold up the removal of homes for good. The next start clears what is left.
-task<> exit_if_stuck() {
-    co_await io::sleep_for(8s);
-    log::warn("stopped before everything was cleared away");
-    ::_exit(0);
 }
 
 task<> finish(task<> work) {
@@ -101,7 +100,35 @@ task<> runtime::shut_down(const mode& current) {
         if (current.close) co_await current.close();
     } catch (const std::exception& error) {
         log::warn(error.what());
+        failed_to_close_ = true;
     }
+    has_closed_ = true;
+}
+
+// A hung volume or a stalled client could hold it up for good. The next start clears what is left.
+task<> runtime::exit_if_stuck() {
+    const auto progress = [this] {
+        return std::tuple{io::finished_file_jobs(), server_.unsent_bytes(), has_closed_};
+    };
+    const io::deadline give_up = io::after(longest_shutdown);
+    io::deadline moved_at = io::clock::now();
+    for (auto seen = progress();
+         io::clock::now() <
+         std::min(give_up, moved_at + (has_closed_ ? patience_with_clients : patience_with_disks));) {
+        co_await io::sleep_for(100ms);
+        if (const auto now = progress(); std::exchange(seen, now) != now) moved_at = io::clock::now();
+    }
+    log::warn(has_closed_ ? "not waiting any longer for requests and their clients"
+                          : "not waiting any longer for the clean-up");
+    exit();
+}
+
+// Not a return: requests that are still under way use what the callers would destroy.
+void runtime::exit() const {
+    for (const std::string& what : sandbox::unfinished_clean_ups()) log::warn(what, " was not finished");
+    const bool is_clean = has_closed_ && !failed_to_close_ && sandbox::unfinished_clean_ups().empty();
+    log::info(is_clean ? "stopped" : "stopped before everything was cleared away");
+    ::_exit(is_clean ? 0 : 1);
 }
 
 task<> runtime::serve(http::service& api, mode current) {
@@ -117,10 +144,8 @@ task<> runtime::serve(http::service& api, mode current) {
     server_.stop_accepting();
     io::spawn("shutdown", exit_if_stuck());
     co_await shut_down(current);
-    co_await server_.drain(io::after(500ms));
-    log::info("stopped");
-    // Not a return: requests that outlasted the drain still use what the callers would destroy.
-    ::_exit(0);
+    co_await server_.drain();
+    exit();
 }
 
 }  // namespace sbx::app

@@ -21,28 +21,19 @@ void volunteer_for_oom_kill() {
 landlock::ruleset signal_scope_only(int abi) {
     // Every layer forbids moving files between directories unless it grants that itself.
     landlock::ruleset rules{{.files = landlock::refer, .scopes = landlock::scope_signals}, abi};
-    rules.add({sys::open(sys::working_directory, "/", O_PATH), landlock::refer});
+    rules.add(sys::open(sys::working_directory, "/", O_PATH), landlock::refer);
     return rules;
 }
 
 }  // namespace
 
-groundwork lay_groundwork(const host_policy& host, const policy& wanted, tree_grants system) {
-    groundwork laid{.rules = common_rules(host, wanted, system)};
-    system.close_descriptors();  // Or every command would copy and close them.
-    // Building a view sets modes, and nobody would answer those calls yet.
-    if (host.guards_metadata && !wanted.private_view) laid.guard.emplace();
-    return laid;
-}
-
-confinement enter(const host_policy& host, const policy& wanted, groundwork laid) {
-    std::optional<landlock::ruleset>& rules = laid.rules;
+confinement enter(const host_policy& host, const policy& wanted, const std::vector<path_rule>& system) {
     confinement entered;
     if (wanted.private_view) {
         build_view(host, wanted);
         entered.around_commands = fence::of_new_pid_namespace();
     }
-    if (rules) add_own_rules(*rules, host, wanted);
+    std::optional<landlock::ruleset> rules = rules_for(host, wanted, system);
     if (wanted.network == network_access::none && !wanted.has_own_loopback()) {
         // `listen` binds a socket that has no port yet, and Landlock does not see that.
         const bool needs_tcp = wanted.may_listen && host.landlock_abi >= landlock::abi_with_tcp;
@@ -56,9 +47,7 @@ confinement enter(const host_policy& host, const policy& wanted, groundwork laid
         volunteer_for_oom_kill();
         keep_only({capability::setuid, capability::setgid, capability::kill});
     } else if (host.kind == separation::shared_uid) {
-        entered.guard = std::move(laid.guard);
-        if (host.guards_metadata && !entered.guard) entered.guard.emplace();
-        if (entered.guard) entered.guard->allow_in(wanted.writable);
+        if (host.guards_metadata) entered.guard.emplace(wanted.writable);
 
         entered.for_each_command = std::exchange(rules, std::nullopt);
         if (scopes_signals) rules = signal_scope_only(host.landlock_abi);

@@ -37,18 +37,16 @@ std::string describe(int abi) {
     return text::cat("landlock: abi ", abi, " [", text::join(feature_names(abi), ", "), "]");
 }
 
-rule::rule(sys::unique_fd target, rights wanted) : file{std::move(target)}, allowed{wanted} {
-    if (!S_ISDIR(sys::status_of(file).st_mode))
-        allowed &= execute | write_file | read_file | truncate | ioctl_dev | resolve_unix;
-}
-
 ruleset::ruleset(restrictions wanted, int abi)
     : handled_{wanted.known_to(abi)},
       fd_{sys::own(::syscall(create_ruleset_call, &handled_, sizeof handled_, 0),
                    "create a Landlock ruleset")} {}
 
-void ruleset::add(const rule& grant) {
-    const path_beneath attribute{grant.allowed & handled_.files, grant.file.raw()};
+void ruleset::add(sys::fd_view target, rights allowed) {
+    // The kernel refuses a directory's rights on anything else.
+    if (!S_ISDIR(sys::status_of(target).st_mode))
+        allowed &= execute | write_file | read_file | truncate | ioctl_dev | resolve_unix;
+    const path_beneath attribute{allowed & handled_.files, target.raw};
     sys::check(::syscall(add_rule_call, fd_.raw(), path_beneath_rule, &attribute, 0), "add a Landlock rule");
 }
 

@@ -204,7 +204,8 @@ std::string metadata_guard::obstacle() {
     return reason;
 }
 
-metadata_guard::metadata_guard() : pass_{sys::random_number()}, calls_{stop_guarded_calls(pass_)} {}
+metadata_guard::metadata_guard(std::vector<std::string> writable)
+    : writable_{std::move(writable)}, pass_{sys::random_number()}, calls_{stop_guarded_calls(pass_)} {}
 
 bool metadata_guard::may_change(sys::fd_view file) const {
     const auto path = sys::link_target(sys::working_directory, sys::proc_path(file));

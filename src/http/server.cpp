@@ -2,6 +2,8 @@
 
 #include "sbx/sys/log.hpp"
 
+#include <boost/scope/scope_exit.hpp>
+
 #include <sys/socket.h>
 
 namespace sbx::http {
@@ -54,8 +56,14 @@ void server::stop_accepting() {
     listener_ = {};
 }
 
-task<> server::drain(io::deadline until) {
-    while (traffic_.requests_in_progress > 0 && io::clock::now() < until) co_await io::sleep_for(2ms);
+task<> server::drain() {
+    while (traffic_.requests_in_progress > 0 || unsent_bytes() > 0) co_await io::sleep_for(5ms);
+}
+
+std::size_t server::unsent_bytes() const noexcept {
+    std::size_t bytes = 0;
+    for (const peer* client : clients_) bytes += client->unsent_bytes();
+    return bytes;
 }
 
 task<> server::accept_forever() {
@@ -85,6 +93,8 @@ task<> server::serve(io::watched_fd socket) {
     const bool is_full = traffic_.connections >= most_connections_;
     if (is_full && being_turned_away_ >= most_being_turned_away) co_return;
     const counted place{is_full ? being_turned_away_ : traffic_.connections};
+    const boost::scope::scope_exit unlist{
+        [this, listed = clients_.insert(&link.client).first] { clients_.erase(listed); }};
     std::optional<sys::failure> error;
     try {
         if (is_full)
@@ -101,6 +111,7 @@ task<> server::serve(io::watched_fd socket) {
     }
     link.backend.reset();
     if (link.closing) co_await link.client.close_gently(is_full ? 1s : 10s);
+    while (!listener_ && link.client.unsent_bytes() > 0) co_await io::sleep_for(5ms);
 }
 
 task<> server::serve_requests(connection& link) {

@@ -11,6 +11,8 @@ namespace {
 
 namespace asio = boost::asio;
 
+std::uint64_t file_jobs = 0;
+
 asio::thread_pool& threads_of(lane where) {
     // Never destroyed: joining would wait for a hung volume.
     static auto* const for_files = new asio::thread_pool{4};
@@ -46,6 +48,10 @@ void start_workers() {
     understudy();
 }
 
+std::uint64_t finished_file_jobs() noexcept {
+    return file_jobs;
+}
+
 task<> run_on_worker(std::function<void()> job, lane where) {
     std::exception_ptr escaped;
     const auto guarded = [&] {
@@ -67,6 +73,7 @@ task<> run_on_worker(std::function<void()> job, lane where) {
     };
     co_await asio::async_initiate<const asio::deferred_t&, void()>(hand_over, asio::deferred);
     if (escaped) std::rethrow_exception(escaped);
+    if (where == lane::brief || where == lane::bulk) ++file_jobs;
 }
 
 task<> compute(std::size_t bytes, std::function<void()> job) {

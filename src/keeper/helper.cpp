@@ -1,8 +1,10 @@
 #include "sbx/keeper/helper.hpp"
 
-#include "sbx/confine/fence.hpp"
+#include "sbx/confine/confinement.hpp"
+#include "sbx/confine/seccomp.hpp"
+#include "sbx/confine/view.hpp"
 #include "sbx/keeper/children.hpp"
-#include "sbx/keeper/factory.hpp"
+#include "sbx/keeper/keeper.hpp"
 #include "sbx/keeper/packet.hpp"
 #include "sbx/keeper/sysv.hpp"
 #include "sbx/keeper/wire.hpp"
@@ -56,17 +58,62 @@ void purge(const purge_uid& wanted, sys::fd_view answer) {
     ::_exit(::write(answer.raw, "!", 1) == 1 ? 0 : 1);
 }
 
+// Gives each keeper its confinement. What all have in common is prepared once, and they get it by fork.
+class keeper_factory {
+public:
+    explicit keeper_factory(confine::host_policy host) : host_{std::move(host)} {}
+
+    // A failure is reported on the socket.
+    void start(const confine::policy& wanted, sys::unique_fd socket) {
+        try {
+            if (!system_) prepare();
+            const int namespaces = confine::namespaces_for(wanted);
+            const long pid =
+                namespaces == 0 ? ::fork() : ::syscall(SYS_clone, namespaces | SIGCHLD, 0, 0, 0, 0);
+            if (sys::check(pid, namespaces == 0 ? "start a keeper" : "make namespaces") == 0)
+                become_keeper(wanted, std::move(socket));
+        } catch (const std::exception& reason) {
+            refuse(socket, reason);
+        }
+    }
+
+private:
+    void prepare() {
+        std::vector<confine::path_rule> rules = confine::system_rules(host_);
+        if (host_.kind != confine::separation::none) confine::seccomp::close_gaps(host_);
+        system_ = std::move(rules);
+    }
+
+    [[noreturn]] void become_keeper(const confine::policy& wanted, sys::unique_fd socket) const noexcept {
+        ::prctl(PR_SET_NAME, "sbx-keeper");
+        ::dup3(socket.raw(), server_socket.raw, O_CLOEXEC);
+        socket = {};
+        try {
+            keep(server_socket, confine::enter(host_, wanted, system_.value()));
+        } catch (const std::exception& reason) {
+            refuse(server_socket, reason);
+        }
+        ::_exit(0);
+    }
+
+    static void refuse(sys::fd_view socket, const std::exception& reason) {
+        send_packet(socket, wire::encode(report{refused{reason.what()}}));
+    }
+
+    confine::host_policy host_;
+    std::optional<std::vector<confine::path_rule>> system_;
+};
+
 void serve(confine::host_policy host) {
     const sys::unique_fd child_signals = signal_descriptor({SIGCHLD});
-    keeper_factory factory{std::move(host), server_socket};
+    keeper_factory factory{std::move(host)};
     for (packet received;; received = {}) {
-        const wake_up woken = wait_for_work(server_socket, child_signals, factory.patience_ms());
+        const wake_up woken = wait_for_work(server_socket, child_signals);
         if (woken.child) {
             reap_children(on_stop::report_it, [](pid_t pid, const exit_status& how) {
                 if (WIFSTOPPED(how.status)) ::kill(pid, SIGCONT);
             });
         }
-        if (!woken.child && !woken.message) factory.rest();
         if (!woken.message) continue;
         if (receive_packet(server_socket, received) == delivery::closed) return;
         if (received.fds.empty()) continue;  // The server sees the other end close, and tries again.

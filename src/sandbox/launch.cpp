@@ -69,7 +69,10 @@ process::launch_order plan_launch(exec_request& request, const profile& base, co
 
     const std::string& start =
         session != nullptr && !session->directory.empty() ? session->directory : base.directory;
-    const std::string cwd = request.cwd.value_or("");
+    std::string cwd = request.cwd.value_or("");
+    if (const auto home = base.env.find("HOME");
+        home != base.env.end() && (cwd == "~" || cwd.starts_with("~/")))
+        cwd.replace(0, 1, user ? user->home : home->second);
     order.spawn.directory = cwd.starts_with('/') ? cwd : sys::join_path(start, cwd);
 
     order.spawn.needs_directory = !base.may_lose_directory || !cwd.empty() || start != base.directory;

@@ -41,11 +41,11 @@ task<bool> pool::remove_shared_leftovers(const member& who) {
     // The sandbox's own processes are gone, so this is another container's, or an account's that no file
     // lists.
     if (sys::has_processes(who.uid)) co_return false;
-    const time_t since = std::chrono::system_clock::to_time_t(who.created_at) - 1;  // File times are coarse.
+    const time_t since = std::chrono::floor<std::chrono::seconds>(who.owns_files_since).count() -
+                         1;  // SysV's clock is coarser still.
     if (!who.chosen->private_view) co_await parent_.purge({who.uid, options_.uids.spare(), since});
-    if (who.chosen->uses_host_tmp() || parent_.host().landlock_abi == 0)
-        co_await remove_temporary_files_of({who.uid});
-    co_return true;
+    if (!who.chosen->uses_host_tmp() && parent_.host().landlock_abi > 0) co_return true;
+    co_return (co_await remove_temporary_files_of({who.uid}, who.owns_files_since)).empty();
 }
 
 task<> pool::clean_up(member& who, process::exit_reason why) {
@@ -58,7 +58,8 @@ task<> pool::clean_up(member& who, process::exit_reason why) {
     });
     if (!is_gone) co_await remove_trees(homes_.removal_order(who.id));
     if (is_ours_alone) co_return uids_.give_back(who.uid);
-    log::warn("uid ", who.uid, " is in use outside this server, and is retired; check SBX_UID_RANGE");
+    log::warn("uid ", who.uid, " is retired: it has a process or a temporary file that sandbox ", who.id,
+              " could not claim");
 }
 
 task<> pool::tear_down(std::shared_ptr<member> who, process::exit_reason why) {

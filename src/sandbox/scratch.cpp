@@ -11,6 +11,8 @@
 namespace sbx::sandbox {
 namespace {
 
+std::multiset<std::string> being_retried;
+
 // Small trees share one visit to a worker. Returns the removals' `owners_left`.
 task<std::set<uid_t>> remove_each(const std::vector<std::string>& paths,
                                   std::function<files::removal(const std::string&)> begin) {
@@ -66,14 +68,21 @@ task<std::set<uid_t>> remove_temporary_files_of(std::set<uid_t> owners, sys::fil
 }
 
 task<> keep_trying(std::string what, std::function<task<>()> attempt) {
+    const auto listed = being_retried.insert(what);
     for (io::clock::duration pause = 100ms;; pause = std::min<io::clock::duration>(2 * pause, 60s)) {
         co_await io::sleep_for(pause);
         try {
-            co_return co_await attempt();
+            co_await attempt();
+            being_retried.erase(listed);
+            co_return;
         } catch (const std::exception& error) {
             log::warn(what, " is not done yet: ", error.what());
         }
     }
+}
+
+const std::multiset<std::string>& unfinished_clean_ups() noexcept {
+    return being_retried;
 }
 
 }  // namespace sbx::sandbox

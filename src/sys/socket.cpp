@@ -7,6 +7,7 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
+#include <sys/ioctl.h>
 #include <sys/un.h>
 
 #include <linux/inet_diag.h>
@@ -157,6 +158,12 @@ listening listen_on(const std::optional<std::string>& host, std::uint16_t port, 
 bool has_hung_up(fd_view socket) noexcept {
     pollfd watched{socket.raw, POLLRDHUP, 0};
     return ::poll(&watched, 1, 0) > 0;
+}
+
+std::size_t unsent_bytes(fd_view socket) noexcept {
+    int bytes = 0;
+    ::ioctl(socket.raw, TIOCOUTQ, &bytes);
+    return bytes > 0 && !has_hung_up(socket) ? bytes : 0;
 }
 
 std::optional<uid_t> peer_uid(fd_view unix_socket) noexcept {

@@ -40,6 +40,8 @@ private:
     void watch_signals();
     task<> stop_when_idle(std::function<task<>()> until_idle);
     task<> shut_down(const mode& current);
+    task<> exit_if_stuck();
+    [[noreturn]] void exit() const;
 
     confine::resource_limit descriptor_limit_;
     io::watched_fd signals_;
@@ -49,6 +51,8 @@ private:
     http::server server_;
     std::string stop_reason_;
     io::event stopping_;
+    bool has_closed_ = false;
+    bool failed_to_close_ = false;
 };
 
 }  // namespace sbx::app

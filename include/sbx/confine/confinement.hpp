@@ -21,14 +21,7 @@ struct confinement {
     std::optional<metadata_guard> guard;
 };
 
-// The costly steps that need no path of the sandbox's, so that they can be taken ahead of need.
-struct groundwork {
-    std::optional<landlock::ruleset> rules;
-    std::optional<metadata_guard> guard;
-};
-groundwork lay_groundwork(const host_policy& host, const policy& wanted, tree_grants system);
-
 // Applies a policy to the calling process, and so to all that it starts. Throws if any step fails.
-confinement enter(const host_policy& host, const policy& wanted, groundwork laid);
+confinement enter(const host_policy& host, const policy& wanted, const std::vector<path_rule>& system);
 
 }  // namespace sbx::confine

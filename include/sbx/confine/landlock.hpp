@@ -56,19 +56,12 @@ int kernel_abi() noexcept;
 std::vector<std::string> feature_names(int abi);
 std::string describe(int abi);
 
-// Rights beneath one open file or directory.
-struct rule {
-    // Drops the directory rights if `target` is a file, since the kernel refuses them there.
-    rule(sys::unique_fd target, rights wanted);
-
-    sys::unique_fd file;
-    rights allowed;
-};
-
 class ruleset {
 public:
     ruleset(restrictions wanted, int abi);
-    void add(const rule& grant);
+
+    // Allows these beneath an open directory, or on an open file.
+    void add(sys::fd_view target, rights allowed);
 
     // Confines the calling thread for good. Safe in a vfork child. Returns -1 with errno on failure.
     long enter() const noexcept;

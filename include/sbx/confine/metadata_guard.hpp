@@ -20,9 +20,7 @@ public:
     static std::string obstacle();
 
     // Binds all that the calling process starts. Once it is gone, the calls fail.
-    metadata_guard();
-
-    void allow_in(std::vector<std::string> writable) { writable_ = std::move(writable); }
+    explicit metadata_guard(std::vector<std::string> writable);
 
     // Readable while a call is waiting.
     sys::fd_view calls() const noexcept { return calls_; }

@@ -56,10 +56,6 @@ struct policy {
     std::vector<bind_mount> binds;  // Parents come first.
     std::string account;            // The name that the view's /etc/passwd gives to `uid`.
 
-    // Whether it differs from the default policy only in its uid and its paths.
-    bool is_ordinary() const noexcept {
-        return !private_view && !may_listen && network == network_access::all;
-    }
     bool has_own_loopback() const noexcept { return private_view && network == network_access::none; }
     void fields(auto& visit) {
         visit(uid, network, may_listen, readable, writable, private_view, reads_image, binds, account);

@@ -71,6 +71,8 @@ public:
     bool is_gone() const noexcept { return gone_; }
     bool has_hung_up() const noexcept { return sys::has_hung_up(socket_); }
 
+    std::size_t unsent_bytes() const noexcept { return sys::unsent_bytes(socket_); }
+
     // Whether an idle connection is still open, with nothing unasked-for on it.
     bool is_reusable();
 

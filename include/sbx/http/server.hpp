@@ -3,6 +3,7 @@
 #include "sbx/http/exchange.hpp"
 #include "sbx/text/metrics.hpp"
 
+#include <set>
 #include <string>
 
 namespace sbx::http {
@@ -41,8 +42,11 @@ public:
     void start(service& api);
     void stop_accepting();
 
-    // Returns once no request is in progress, or the time is up.
-    task<> drain(io::deadline until);
+    // Returns once no request is in progress, and clients have been sent every byte of their answers.
+    task<> drain();
+
+    // Written, but still in the kernel's buffers, which go with the container.
+    std::size_t unsent_bytes() const noexcept;
 
     const traffic& counts() const noexcept { return traffic_; }
 
@@ -59,6 +63,7 @@ private:
     std::size_t accepted_ = 0;
     service* api_ = nullptr;
     traffic traffic_;
+    std::set<const peer*> clients_;
 };
 
 }  // namespace sbx::http

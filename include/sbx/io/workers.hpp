@@ -23,6 +23,9 @@ enum class lane : std::uint8_t {
 // Makes the threads now, while the process limit still has room for them.
 void start_workers();
 
+// Grows while work on files makes progress.
+std::uint64_t finished_file_jobs() noexcept;
+
 task<> run_on_worker(std::function<void()> job, lane where);
 
 template <class Result>

@@ -19,6 +19,7 @@ struct member {
     uid_t uid = 0;        // 0 until it has one.
     std::shared_ptr<const settings> chosen;
     std::chrono::system_clock::time_point created_at = std::chrono::system_clock::now();
+    sys::file_time owns_files_since = sys::file_clock_now();
     std::shared_ptr<sandbox> box;
 
     const std::string& home() const noexcept { return box->root().trees[0].visible; }

@@ -25,4 +25,7 @@ task<std::set<uid_t>> remove_temporary_files_of(std::set<uid_t> owners, sys::fil
 // For a clean-up that has failed, as for want of descriptors: tries again, ever less often, until it works.
 task<> keep_trying(std::string what, std::function<task<>()> attempt);
 
+// The `what` of each that has not worked yet.
+const std::multiset<std::string>& unfinished_clean_ups() noexcept;
+
 }  // namespace sbx::sandbox

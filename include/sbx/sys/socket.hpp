@@ -50,6 +50,9 @@ listening listen_on(const std::optional<std::string>& host, std::uint16_t port, 
 // Whether the other end has closed, even if data of its is still unread.
 bool has_hung_up(fd_view socket) noexcept;
 
+// What the other end has yet to acknowledge; 0 if it has gone.
+std::size_t unsent_bytes(fd_view socket) noexcept;
+
 std::optional<uid_t> peer_uid(fd_view unix_socket) noexcept;
 
 // The owner of each socket that listens on a TCP port, on any address.

@@ -138,3 +138,8 @@ def test_a_connection_is_reused_after_a_stream(box):
             connection.send(box.head_bytes("POST", "/exec", headers={"Content-Length": len(body)})).send(body)
             result = Result(connection.answer().events())
             assert (result.start["id"], result.exit_code) == (f"p-{number}", number)
+
+
+def test_a_tilde_in_cwd_is_the_home(box):
+    box.sh("mkdir -p ~/sub")
+    assert [box.sh("pwd", cwd=cwd) for cwd in ("~", "~/sub")] == [f"{box.home}\n", f"{box.home}/sub\n"]

@@ -141,7 +141,7 @@ def test_a_grant_run_whose_keeper_is_killed_leaves_nothing(start_server, ordinar
 def test_a_process_stopped_by_a_signal_is_woken(server, box, work, name):
     box.sh("true")
     for pid in named(server, name):
-        with contextlib.suppress(ProcessLookupError):  # A spare keeper leaves by itself.
+        with contextlib.suppress(ProcessLookupError):  # The keeper of a start-up trial may be leaving.
             os.kill(pid, signal.SIGSTOP)
     work.assert_healthy()
     assert server.box().sh("echo ok") == "ok\n"

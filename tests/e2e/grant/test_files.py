@@ -172,8 +172,6 @@ def test_a_running_temporary_directory_is_out_of_reach(backend):
 
 def test_a_read_only_file_is_not_replaced(backend):
     backend.sh("printf old > f; chmod 444 f", workdir="w")
-    if backend.base.joinpath("w/f").stat().st_uid == 0:
-        pytest.skip("the file is root's, whom no mode holds back")
     with refused(BAD_REQUEST, "Permission denied"):
         backend.write("w/f", b"new")
     assert backend.read("w/f") == b"old"

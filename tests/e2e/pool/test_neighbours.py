@@ -100,7 +100,7 @@ def test_a_stranger_with_a_sandboxs_uid_is_neither_counted_nor_killed(start_serv
     stranger.kill()
     stranger.wait()
     assert server.client.post("/v1/sandboxes").ok()["rejected"] == 1
-    assert f"uid {uid} is in use outside this server" in server.log
+    assert f"uid {uid} is retired" in server.log
 
 
 def test_what_a_uid_had_before_its_sandbox_is_not_removed(start_server, machine, narrow_range):

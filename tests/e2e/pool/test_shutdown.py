@@ -20,7 +20,7 @@ def crash_everything(server):
     own = [server.pid, *(p.pid for p in server.processes() if p.name in ("sbx-helper", "sbx-keeper"))]
     for number in (signal.SIGSTOP, signal.SIGKILL):
         for pid in own:
-            with contextlib.suppress(ProcessLookupError):  # A spare keeper leaves by itself.
+            with contextlib.suppress(ProcessLookupError):  # The keeper of a start-up trial may be leaving.
                 os.kill(pid, number)
     server.wait()
 

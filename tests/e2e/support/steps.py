@@ -87,7 +87,7 @@ def wait_for_sleepers(server, *durations):
 
 
 def helper_and_keeper(server):
-    """Their pids, once the spare keeper has gone that the helper forks ahead of need, under its own name."""
+    """Their pids, once there is one of each."""
 
     def settled():
         names = ["sbx-helper", "sbx-keeper"]
