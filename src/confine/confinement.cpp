@@ -5,6 +5,7 @@
 #include "sbx/confine/view.hpp"
 #include "sbx/sys/failure.hpp"
 
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -64,6 +65,9 @@ confinement enter(const host_policy& host, const policy& wanted, const std::vect
         if (host.run_uid != 0) become_for_good({host.run_uid, host.run_gid, {}});
         keep_only({});
     }
+    // Otherwise `hidepid` would hide it, and with it the list of its children, from a server of its own uid.
+    // It holds no secret, and Landlock keeps confined commands from tracing it.
+    if (host.kind != separation::own_uid && host.run_uid == 0) ::prctl(PR_SET_DUMPABLE, 1);
     return entered;
 }
 

@@ -7,7 +7,6 @@
 #include "sbx/sys/process_tree.hpp"
 #include "sbx/sys/socket.hpp"
 
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -102,9 +101,6 @@ private:
 
 void keep(sys::fd_view server, const confine::confinement& confined) {
     adopt_orphans();
-    // `hidepid` would hide it, and with it the list of its children, from a server that is not root.
-    // It holds no secret, and Landlock keeps confined commands from tracing it.
-    if (::geteuid() != 0) ::prctl(PR_SET_DUMPABLE, 1);
     keeper self{server, confined};
     self.serve();
     self.kill_what_is_left();

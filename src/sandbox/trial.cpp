@@ -10,7 +10,11 @@ namespace sbx::sandbox {
 task<> try_confinement(process::supervisor& parent, confine::policy sample) {
     const auto keeper = std::make_shared<process::keeper_slot>(parent, std::move(sample), std::nullopt);
     co_await keeper->verify();
+    const bool is_visible = sys::read_stat(keeper->keeper_pid()).has_value();
     co_await keeper->close();
+    if (!is_visible)
+        sys::fail_invalid(
+            "/proc hides the sandboxes' processes from the server; mount it without hidepid, or with gid=0");
 }
 
 task<std::string> obstacle_to(process::supervisor& parent, confine::policy sample) {

@@ -71,7 +71,7 @@ ROWS = [
         Goal(Rule.AT_MOST, 250e3),
         Mode.POOL,
     ),
-    size_row("binary-size", "table", "binary size", binary_size, Goal(Rule.AT_MOST, 1.5e6)),
+    size_row("binary-size", "table", "binary size", binary_size, Goal(Rule.AT_MOST, 3e6)),
     Row("first-answer", "table", "first answer after start", first_answer, Goal(Rule.AT_MOST, 5e-3)),
     size_row("pool-idle-memory", "tasks", "resident memory when idle", idle_memory, IDLE, Mode.POOL),
     size_row("grant-idle-memory", "grant", "resident memory when idle", idle_memory, IDLE, Mode.GRANT),

@@ -6,6 +6,7 @@ import struct
 
 import pytest
 from support import MIB, wait_until
+from support.machine import HIDEPID
 from support.marks import dedicated_only, needs
 from support.steps import begin_upload, in_parallel
 
@@ -31,6 +32,7 @@ def test_mode_is_exact_and_survives_a_replacement(box):
 
 @dedicated_only
 @pytest.mark.needs_root("the file belongs to another user")
+@pytest.mark.skipif(HIDEPID, reason="needs a server that is root")
 def test_a_replacement_keeps_the_owner(box):
     box.sh("echo old > f; chown 1234:5678 f")
     box.write("f", b"new")
@@ -102,8 +104,9 @@ def test_a_cut_upload_changes_nothing(box, name):
 @pytest.fixture
 def small_box(machine, start_server, mode):
     """A sandbox whose `disk` directory lies on a 4 MiB file system."""
-    small = machine.homes if mode == "pool" else "disk"
-    box = start_server(mode, setup=f"mkdir {small}; mount -t tmpfs -o size=4m,mode=755 tmpfs {small}").box()
+    small, bits = (machine.homes, 755) if mode == "pool" else ("disk", 777)
+    setup = f"mkdir {small}; mount -t tmpfs -o size=4m,mode={bits} tmpfs {small}"
+    box = start_server(mode, setup=setup).box()
     box.sh("mkdir -p disk; cd disk; printf old > plain; printf old > linked; ln linked twin")
     return box
 
@@ -137,7 +140,9 @@ def test_hard_links_stay_linked(box):
 
 @dedicated_only
 def test_a_bind_mounted_file_is_written_in_place(start_server, mode):
-    box = start_server(mode, setup="printf 'the old text' > source; : > f; mount --bind source f").box()
+    box = start_server(
+        mode, setup="printf 'the old text' > source; chmod 666 source; : > f; mount --bind source f"
+    ).box()
     box.write("f", b"new")
     assert box.sh("cat source; ls -A") == "newf\nsource\n"
 

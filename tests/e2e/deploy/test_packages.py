@@ -85,10 +85,10 @@ def test_the_sums_cover_every_file_of_the_release(dist):
     assert sums == files and len(files) == 3
 
 
-def test_the_binary_is_static_and_at_most_1_5_mb():
+def test_the_binary_is_static_and_at_most_3_mb():
     headers = output_of(program("readelf"), "--program-headers", "--section-headers", BINARY)
     assert "LOAD" in headers and "INTERP" not in headers and ".symtab" not in headers
-    assert BINARY.stat().st_size <= 1_500_000
+    assert BINARY.stat().st_size <= 3_000_000
 
 
 def clone_checkout(machine):

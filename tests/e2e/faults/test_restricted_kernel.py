@@ -95,3 +95,13 @@ def test_hidepid_hides_no_process_from_a_timeout(start_server, beside_another):
     assert (record["reason"], record["signal"]) == ("timeout", 15)
     wait_for_sleepers(server, *others)
     wait_until(lambda: not server.processes("time.sleep(301)"), "the hidden process to end")
+
+
+def test_a_pool_that_could_not_see_its_sandboxes_does_not_start(start_server):
+    caps = ["chown", "dac_override", "fowner", "kill", "setgid", "setuid"]
+    remount = "mount -n -o remount,hidepid=invisible,gid={} /proc"
+    refused = start_server("pool", caps=caps, setup=remount.format(5), fails=True)
+    assert (refused.exit_status, "hidepid" in refused.log) == (1, True)
+    box = start_server("pool", caps=caps, setup=remount.format(0)).box()
+    assert box.run("setsid sleep 301 & sleep 302", timeout=0.2).exit["signal"] == 9
+    wait_for_sleepers(box.server)

@@ -96,7 +96,11 @@ def test_a_kernel_without_tcp_rules_refuses_the_socket_instead(start_server):
 def test_no_port_can_be_taken_without_bind(server):
     ways = ["socket.socket().listen()", "socket.socket(socket.AF_INET6).listen()"]
     assert attempt(server.box(network="none"), *ways, "listen('own.sock')") == ["EACCES", "EACCES", "ok"]
-    assert attempt(server.box(network="none", listen=True), *ways) == ["ok", "ok"]
+    assert (
+        attempt(server.box(network="none", listen=True), *ways)
+        == attempt(server.box(), *ways)
+        == ["ok", "ok"]
+    )
 
 
 def test_the_variable_is_a_pools_default(start_server):
