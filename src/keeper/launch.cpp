@@ -118,6 +118,7 @@ long try_programs(const plan& todo) noexcept {
     if (wanted.umask >= 0) ::umask(wanted.umask);
     if (wanted.changes_identity) require(step::identity, change_identity(todo));
     for (const confine::resource_limit& limit : wanted.limits) require(step::limits, confine::apply(limit));
+    for (const std::string& path : wanted.own_directories) ::mkdir(path.c_str(), S_IRWXU);
     if (!wanted.directory.empty() && ::chdir(wanted.directory.c_str()) < 0 && wanted.needs_directory)
         require(step::directory, -1);
     const sigset_t none{};

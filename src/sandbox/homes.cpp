@@ -5,13 +5,10 @@
 #include "sbx/sys/directory.hpp"
 #include "sbx/sys/failure.hpp"
 #include "sbx/sys/identity.hpp"
-#include "sbx/sys/log.hpp"
 #include "sbx/text/strings.hpp"
 
 #include <sys/file.h>
 #include <unistd.h>
-
-#include <algorithm>
 
 namespace sbx::sandbox {
 namespace {
@@ -87,15 +84,6 @@ void homes::make_own_directories(const std::string& home, uid_t owner) {
                           text::cat("/", ignore_file, "\n"), 0, ignore_file);
         }
     }
-}
-
-void homes::restore_own_directories(const std::string& home, uid_t owner) try {
-    const auto exists = [&](std::string_view path) {
-        return sys::status_at(sys::working_directory, sys::join_path(home, path)).has_value();
-    };
-    if (!std::ranges::all_of(own_directories, exists)) make_own_directories(home, owner);
-} catch (const sys::failure& error) {
-    log::debug(error.what());
 }
 
 bool homes::remove_if_untouched(const std::string& id, files::freed_later& later) const {

@@ -60,7 +60,8 @@ void add_implied_variables(exec_request& request, const environment& inherited,
 
 process::launch_order plan_launch(exec_request& request, const profile& base, const session_state* session,
                                   const std::optional<sys::account>& user) {
-    process::launch_order order{.spawn = {.limits = base.limits, .umask = base.umask}};
+    process::launch_order order{
+        .spawn = {.own_directories = base.own_directories, .limits = base.limits, .umask = base.umask}};
     if (auto* line = std::get_if<shell_line>(&request.program)) {
         set_shell_line(order, request.session ? with_exit_trap(line->text) : std::move(line->text));
     } else {

@@ -1,8 +1,8 @@
 #include "sbx/sandbox/member.hpp"
 
-#include "sbx/sandbox/homes.hpp"
 #include "sbx/sandbox/ports.hpp"
 #include "sbx/sandbox/scratch.hpp"
+#include "sbx/sys/directory.hpp"
 #include "sbx/text/strings.hpp"
 
 #include <sys/resource.h>
@@ -55,6 +55,7 @@ std::shared_ptr<sandbox> assemble(const member& who, std::vector<files::tree> tr
     using confine::resource_limit;
     const std::string home = trees.at(0).visible;
     auto keeper = std::make_shared<process::keeper_slot>(parent, policy_of(who, trees), who.uid);
+    const std::string proxy = sys::join_path(home, proxy_directory);
     profile base{.env = environment_of(who, home, passed),
                  .directory = home,
                  .limits = {resource_limit::fixed(RLIMIT_NPROC, who.chosen->max_procs),
@@ -64,9 +65,7 @@ std::shared_ptr<sandbox> assemble(const member& who, std::vector<files::tree> tr
                  .umask = who.chosen->uses_host_tmp() ? 0077 : 0022,
                  .uid = who.uid,
                  // `git clean` or `rm -rf` in the home takes them away.
-                 .before_each_command = [real = trees[0].real, uid = who.uid] {
-                     homes::restore_own_directories(real, uid);
-                 }};
+                 .own_directories = {home + "/.tmp", sys::parent_of(proxy), proxy}};
     return std::make_shared<sandbox>(std::move(keeper),
                                      files::root{.kind = files::boundary::home,
                                                  .trees = std::move(trees),

@@ -77,7 +77,6 @@ task<running> sandbox::run(exec_request request, std::function<bool()> client_ha
         co_await work([&] { user = sys::find_account(*request.user); });
         if (!user) sys::fail_invalid(text::cat("user ", text::quoted(*request.user), " does not exist"));
     }
-    if (base_.before_each_command) co_await work(base_.before_each_command);
     running started = start(std::move(request), user);
     try {
         co_await started.output.run().until_started(std::move(client_has_left));

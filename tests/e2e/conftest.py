@@ -23,6 +23,7 @@ become_namespace_root()
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "static_only: cannot hold on a sanitizer build of the server")
+    config.addinivalue_line("markers", "release_check: repeats a suite or a build; see scripts/release-check")
     config.addinivalue_line("markers", "needs_root(why): skipped without real root")
 
 

@@ -45,8 +45,9 @@ struct spawn {
     mark id = 0;
     std::vector<std::string> argv;
     std::vector<std::string> environment;
-    std::string directory;        // Empty: stay where the server is.
-    bool needs_directory = true;  // If not, it also stays there when that cannot be entered.
+    std::string directory;                     // Empty: stay where the server is.
+    bool needs_directory = true;               // If not, it also stays there when that cannot be entered.
+    std::vector<std::string> own_directories;  // Made first, if they are missing and can be.
     std::vector<int>
         targets;  // The number that each carried descriptor gets. The default stdin is /dev/null.
     bool on_terminal = false;
@@ -58,8 +59,8 @@ struct spawn {
     std::vector<gid_t> groups;
 
     void fields(auto& visit) {
-        visit(id, argv, environment, directory, needs_directory, targets, on_terminal, limits, umask,
-              changes_identity, uid, gid, groups);
+        visit(id, argv, environment, directory, needs_directory, own_directories, targets, on_terminal,
+              limits, umask, changes_identity, uid, gid, groups);
     }
 };
 

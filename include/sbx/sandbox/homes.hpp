@@ -30,9 +30,6 @@ public:
     // Adds the directories that the environment names, unless they are there.
     static void make_own_directories(const std::string& home, uid_t owner);
 
-    // The same before a command, which must start even if the disk is full or the home is closed.
-    static void restore_own_directories(const std::string& home, uid_t owner);
-
     // Removes a home that holds only those, with no descriptor. Returns whether it is gone.
     bool remove_if_untouched(const std::string& id, files::freed_later& later) const;
 

@@ -3,7 +3,6 @@
 #include "sbx/process/command.hpp"
 #include "sbx/process/table.hpp"
 
-#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -39,7 +38,7 @@ struct profile {
     std::vector<confine::resource_limit> limits;
     int umask = -1;
     std::optional<uid_t> uid;
-    std::function<void()> before_each_command;  // May be empty, and may wait on a disk.
+    std::vector<std::string> own_directories;  // Made again before each command, parents first.
 };
 
 }  // namespace sbx::sandbox

@@ -5,8 +5,8 @@ import signal
 
 import pytest
 from support import MIB
-from support.marks import gvisor_lacks
 from support.client import Result
+from support.marks import gvisor_lacks
 
 
 def test_the_stream_is_start_output_exit(box):

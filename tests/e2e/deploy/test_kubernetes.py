@@ -144,6 +144,7 @@ def test_pool_mode_needs_each_capability_that_the_manifest_grants(start_server, 
 
 
 @pytest.mark.needs_root("pool mode gives each sandbox a uid")
+@pytest.mark.release_check
 def test_the_pool_tests_pass_with_exactly_those_capabilities():
     argv = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/e2e/pool"]
     argv += ["-m", "not scale", "--ignore=tests/e2e/pool/test_container.py"]

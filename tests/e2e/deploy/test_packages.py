@@ -107,6 +107,7 @@ def clone_checkout(machine):
     """)
 
 
+@pytest.mark.release_check
 def test_a_clone_runs_the_first_example_and_builds_the_same_release(machine, dist):
     clone_checkout(machine)
     # The clone borrows the toolchain, and zig's compiled libc++, but none of our objects.

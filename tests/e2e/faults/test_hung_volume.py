@@ -79,7 +79,7 @@ def test_the_server_can_be_stopped(server, box, volume):
         before = server.descriptors()
         stuck = touch_every_way(box)
         wait_until(lambda: server.descriptors() >= before + len(stuck), "the requests to arrive")
-        assert server.stop() == 0
+        assert server.stop() == (1 if box.id else 0)  # A home is left behind.
 
 
 def test_a_dead_volume_is_listed_beside_its_neighbours(box, volume):

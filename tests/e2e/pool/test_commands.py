@@ -101,7 +101,7 @@ def test_an_address_sanitizer_binary_runs(box):
     [
         ["git clean -qfd; {use}"],
         ["git clean -qfdx", "{use}"],
-        ["rm -rf .tmp .sbx/proxy", "git clean -qfd; {use}"],
+        ["rm -rf .tmp .sbx/proxy", "{use}"],
     ],
     ids=["git clean", "git clean -x", "rm"],
 )

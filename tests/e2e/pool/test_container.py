@@ -14,7 +14,7 @@ pytestmark = pytest.mark.static_only  # LeakSanitizer needs a right to trace tha
 ACCEPTED_SKIPS = r"needs namespaces|already inside a container|this (kernel|machine) has no|is not installed"
 
 
-@pytest.mark.parametrize("part", ["isolation", "the rest"])
+@pytest.mark.parametrize("part", ["isolation", pytest.param("the rest", marks=pytest.mark.release_check)])
 def test_the_pool_tests_pass_in_a_default_container(part):
     folder = Path(__file__).parent
     selection = [folder / "isolation"] if part == "isolation" else [folder, f"--ignore={folder}/isolation"]

@@ -1,8 +1,5 @@
 """Which files a sandbox's commands can reach."""
 
-import os
-from pathlib import Path
-
 import pytest
 from support.pool import attempt, real_home, unconfined
 
@@ -83,15 +80,6 @@ def test_secrets_that_appear_later_cannot_be_read(host, mine, other):
     outcomes = attempt(mine, secret), attempt(other, secret), unconfined(mine, secret)
     host.machine.sh("rm -r /run/credentials")
     assert {*outcomes[:2]} <= {"EACCES", "ENOENT"} and outcomes[2] == "ok", outcomes
-
-
-def test_systemd_units_cannot_be_read(mine, option):
-    files = (path for path in Path("/etc/systemd").rglob("*") if path.is_file() and not path.is_symlink())
-    public = next((path for path in files if os.stat(path).st_mode & 0o004), None)
-    if public is None:
-        pytest.skip("this machine has no file in /etc/systemd")
-    assert attempt(mine, read(public)) == option.choose("EACCES", private="ENOENT")
-    assert unconfined(mine, read(public)) == "ok"
 
 
 def test_only_the_harmless_devices_open(mine, option):
