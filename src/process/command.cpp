@@ -21,12 +21,12 @@ command::command(std::shared_ptr<keeper_slot> keeper, run_options options)
     : keeper_{std::move(keeper)}, options_{std::move(options)},
       output_{std::make_shared<capture>(options_.format,
                                         options_.keep_output ? &keeper_->parent().budget : nullptr)} {
-    child_->mark = keeper_->marks().next();
     if (options_.timeout) deadline_ = asked_at_ + *options_.timeout;
 }
 
 void command::start(launch_order order, std::function<void(const command&)> on_end) {
     on_end_ = std::move(on_end);
+    child_->mark = keeper_->marks().next();
     io::spawn("command", live(shared_from_this(), std::move(order)));
 }
 
