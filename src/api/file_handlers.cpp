@@ -134,12 +134,11 @@ task<> read_file(call& current) {
 task<> write_file(call& current) {
     const files::path where = co_await named_path(current);
     const files::write_options options = parse_write_options(current.query);
-    const io::worker_owned later{std::make_shared<files::freed_later>()};
     // A small body has come with the head, and is a single job.
     const std::optional<std::string_view> whole = current.request.take_whole_body();
     std::uint64_t size = whole.value_or("").size();
     if (whole) {
-        co_await current.box->work([&] { files::write(where, options, *whole, *later.object); });
+        co_await current.box->work([&] { files::write(where, options, *whole); });
     } else {
         io::worker_owned<files::upload> held;
         co_await current.box->work([&] { held.object = std::make_shared<files::upload>(where, options); });
@@ -154,7 +153,7 @@ task<> write_file(call& current) {
         co_await current.box->work([&] {
             const auto file = std::exchange(held.object, nullptr);
             if (cut_short) std::rethrow_exception(cut_short);
-            file->commit(size, *later.object);
+            file->commit(size);
         });
     }
     std::string out;

@@ -55,8 +55,7 @@ void write(const files::path& where, const json_fields& body, const grant_option
     if (bytes->size() > options.max_file_bytes)
         body.refuse("content_b64",
                     text::cat("holds more than the limit of ", options.max_file_bytes, " bytes"));
-    const io::worker_owned later{std::make_shared<files::freed_later>()};
-    files::write(where, {}, *bytes, *later.object);
+    files::write(where, {}, *bytes);
     answer.add("bytes_written", bytes->size());
 }
 

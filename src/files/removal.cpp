@@ -40,10 +40,9 @@ removal removal::of(const path& where, depth how_far) {
     return started;
 }
 
-removal removal::of_scratch(const std::string& real_path, freed_later& later) {
+removal removal::of_scratch(const std::string& real_path) {
     removal started{sys::open(sys::working_directory, sys::parent_of(real_path), O_PATH | O_DIRECTORY),
                     real_path, std::nullopt};
-    started.later_ = &later;
     started.remove_or_queue(real_path.substr(real_path.rfind('/') + 1));
     return started;
 }
@@ -59,8 +58,7 @@ removal removal::of_belongings(const std::string& real_path, std::set<uid_t> own
 }
 
 bool removal::remove_directory(const std::string& name) {
-    return later_ != nullptr ? later_->remove_directory(cursor_.here(), name)
-                             : ::unlinkat(cursor_.here().raw, name.c_str(), AT_REMOVEDIR) == 0;
+    return ::unlinkat(cursor_.here().raw, name.c_str(), AT_REMOVEDIR) == 0;
 }
 
 // Gives errno. A mount point gives EBUSY, never ENOTEMPTY, which is what keeps a walk from crossing it.

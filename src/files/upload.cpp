@@ -20,7 +20,6 @@ namespace sbx::files {
 namespace {
 
 constexpr std::uint64_t most_bytes_in_memory = 256 << 20;
-constexpr off_t small_file_bytes = 256 << 10;
 constexpr mode_t permission_bits = 07777;
 
 // /dev/null, /dev/zero and /dev/full, which never block.
@@ -146,7 +145,7 @@ upload::method upload::take_over_metadata(const sys::file_status& old) {
     return staged.st_mode == old.st_mode ? method::rename : method::overwrite;
 }
 
-upload::method upload::try_rename(freed_later& later) {
+upload::method upload::try_rename() {
     if (!existing_) {
         give_to_new_owner(where_, sink_);
     } else if (const method possible = take_over_metadata(*existing_); possible != method::rename) {
@@ -164,8 +163,6 @@ upload::method upload::try_rename(freed_later& later) {
         sys::check(link_as(name), "write", where_.shown());
         staged_name_ = name;
     }
-    if (existing_ && existing_->st_blocks > 0 && existing_->st_size <= small_file_bytes)
-        later.hold(target_.directory, target_.name);
     if (::renameat(directory, staged_name_.c_str(), directory, target_.name.c_str()) < 0) {
         if (existing_ && (errno == EBUSY || errno == EXDEV)) return method::copy_in_place;  // A mount point.
         if (is_unsupported(errno) || errno == EXDEV) return method::overwrite;
@@ -187,14 +184,14 @@ void upload::overwrite(std::uint64_t size) {
     sys::check(::close(file.release()), "write", where_.shown());
 }
 
-void upload::commit(std::uint64_t body_bytes, freed_later& later) {
+void upload::commit(std::uint64_t body_bytes) {
     const sys::acting_as owner{where_.under().owner};
     if (options_.truncate_to)
         sys::check(::ftruncate(sink_.raw(), static_cast<off_t>(*options_.truncate_to)), "truncate",
                    where_.shown());
     // Before the old file is touched.
     if (method_ != method::direct) sys::flush(sink_, where_.shown());
-    if (method_ == method::rename) method_ = try_rename(later);
+    if (method_ == method::rename) method_ = try_rename();
     const std::uint64_t size = options_.truncate_to.value_or(body_bytes);
     switch (method_) {
         case method::direct:
@@ -218,12 +215,12 @@ void upload::commit(std::uint64_t body_bytes, freed_later& later) {
     sink_ = {};  // NFS cannot remove a staged file that is open.
 }
 
-void write(const path& where, const write_options& options, std::string_view bytes, freed_later& later) {
+void write(const path& where, const write_options& options, std::string_view bytes) {
     const sys::acting_as owner{where.under().owner};
     upload file{where, options};
     if (bytes.size() > file.most_bytes()) sys::fail_with(EFBIG, "write", where.shown());
     sys::write_at(file.sink(), bytes, file.offset(), where.shown());
-    file.commit(bytes.size(), later);
+    file.commit(bytes.size());
 }
 
 }  // namespace sbx::files

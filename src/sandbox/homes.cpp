@@ -86,7 +86,7 @@ void homes::make_own_directories(const std::string& home, uid_t owner) {
     }
 }
 
-bool homes::remove_if_untouched(const std::string& id, files::freed_later& later) const {
+bool homes::remove_if_untouched(const std::string& id) const {
     const std::string home = sys::join_path(path_, id);
     // The sandbox may have made links of them, but no process is left to do so now.
     const auto is_directory = [](const std::string& path) {
@@ -97,10 +97,10 @@ bool homes::remove_if_untouched(const std::string& id, files::freed_later& later
         const std::string parent = sys::parent_of(path);
         if (!is_directory(parent) || !is_directory(path)) continue;
         ::unlink(sys::join_path(path, ignore_file).c_str());
-        later.remove_directory(sys::working_directory, path);
-        if (parent != home) later.remove_directory(sys::working_directory, parent);
+        ::rmdir(path.c_str());
+        if (parent != home) ::rmdir(parent.c_str());
     }
-    return later.remove_directory(sys::working_directory, home) || errno == ENOENT;
+    return ::rmdir(home.c_str()) == 0 || errno == ENOENT;
 }
 
 std::map<std::string, uid_t> homes::leftovers(const uid_range& range) const {

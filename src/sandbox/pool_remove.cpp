@@ -52,10 +52,8 @@ task<> pool::clean_up(member& who, process::exit_reason why) {
     if (who.uid == 0) co_return;
     if (who.box) co_await who.box->close(why);
     const bool is_ours_alone = co_await remove_shared_leftovers(who);
-    const io::worker_owned later{std::make_shared<files::freed_later>()};
-    const bool is_gone = !who.chosen->private_view && co_await io::offload([&] {
-        return homes_.remove_if_untouched(who.id, *later.object);
-    });
+    const bool is_gone =
+        !who.chosen->private_view && co_await io::offload([&] { return homes_.remove_if_untouched(who.id); });
     if (!is_gone) co_await remove_trees(homes_.removal_order(who.id));
     if (is_ours_alone) co_return uids_.give_back(who.uid);
     log::warn("uid ", who.uid, " is retired: it has a process or a temporary file that sandbox ", who.id,

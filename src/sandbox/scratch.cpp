@@ -49,9 +49,7 @@ const std::vector<std::string>& temporary_directories() {
 }
 
 task<> remove_trees(std::vector<std::string> paths) {
-    const io::worker_owned later{std::make_shared<files::freed_later>()};
-    co_await remove_each(
-        paths, [&](const std::string& path) { return files::removal::of_scratch(path, *later.object); });
+    co_await remove_each(paths, [&](const std::string& path) { return files::removal::of_scratch(path); });
 }
 
 task<std::set<uid_t>> remove_temporary_files_of(std::set<uid_t> owners, sys::file_time since) {

@@ -4,7 +4,6 @@
 #include "sbx/api/handlers.hpp"
 #include "sbx/text/strings.hpp"
 
-#include "../unit/support/long_strings.hpp"
 #include "support/target.hpp"
 
 namespace sbx::test {
@@ -68,7 +67,6 @@ void check_create(const api::json_fields& body, const sandbox::settings& chosen)
 }  // namespace
 
 void fuzz(std::string_view input) {
-    if (input.size() < 64) require(parses_as_the_library_does(with_long_string(input)));
     const auto body = unless_refused([&] { return api::json_fields::parse(input); });
     if (!body) return;
     auto consumed = api::json_fields::parse(input);

@@ -13,8 +13,7 @@ namespace sbx::test {
 namespace {
 
 void write_to(const files::path& where, std::string_view bytes) {
-    files::freed_later later;
-    files::write(where, {}, bytes, later);
+    files::write(where, {}, bytes);
 }
 
 using files::boundary;

@@ -124,9 +124,8 @@ TEST_F(Tree, RemovalWorksInSlicesBeyondTheLongestPath) {
         ASSERT_EQ(::mkdirat(here.raw(), "0123456789", 0700), 0);
         here = sys::open(here, "0123456789", O_PATH);
     }
-    files::freed_later emptied;
-    EXPECT_GT(steps_to_finish(removal::of_scratch(top, emptied)), 1);
-    steps_to_finish(removal::of_scratch(top, emptied));  // A missing one is fine.
+    EXPECT_GT(steps_to_finish(removal::of_scratch(top)), 1);
+    steps_to_finish(removal::of_scratch(top));  // A missing one is fine.
     EXPECT_EQ(disk.below(""), (std::set<std::string>{"out", "out/kept"}));
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "sbx/files/freed_later.hpp"
 #include "sbx/files/root.hpp"
 #include "sbx/files/tree_cursor.hpp"
 
@@ -21,7 +20,7 @@ public:
     static removal of(const path& where, depth how_far);
 
     // For the server's own directories. A missing one is fine.
-    static removal of_scratch(const std::string& real_path, freed_later& later);
+    static removal of_scratch(const std::string& real_path);
 
     // What some uids have left anywhere under a directory that they shared with others. What last changed
     // before `since` is an earlier user's, and stays. So does a directory that holds anything that stays.
@@ -58,7 +57,6 @@ private:
     tree_cursor cursor_;
     std::string shown_;
     std::optional<uid_t> owner_;
-    freed_later* later_ = nullptr;
     bool is_search_ = false;
     std::set<uid_t> sought_;
     sys::file_time since_{};

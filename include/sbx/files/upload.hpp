@@ -1,6 +1,5 @@
 #pragma once
 
-#include "sbx/files/freed_later.hpp"
 #include "sbx/files/location.hpp"
 #include "sbx/files/root.hpp"
 
@@ -30,7 +29,7 @@ public:
     std::uint64_t offset() const noexcept { return options_.offset.value_or(0); }
     std::uint64_t most_bytes() const noexcept;
 
-    void commit(std::uint64_t body_bytes, freed_later& later);
+    void commit(std::uint64_t body_bytes);
 
 private:
     enum class method : std::uint8_t {
@@ -46,7 +45,7 @@ private:
     void set_mode(sys::fd_view file) const;
     void require_permission(const sys::file_status& old) const;
     method take_over_metadata(const sys::file_status& old);
-    method try_rename(freed_later& later);
+    method try_rename();
     void overwrite(std::uint64_t size);
 
     path where_;
@@ -60,6 +59,6 @@ private:
 };
 
 // The same, for a body that is already at hand.
-void write(const path& where, const write_options& options, std::string_view bytes, freed_later& later);
+void write(const path& where, const write_options& options, std::string_view bytes);
 
 }  // namespace sbx::files

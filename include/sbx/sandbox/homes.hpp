@@ -1,6 +1,5 @@
 #pragma once
 
-#include "sbx/files/freed_later.hpp"
 #include "sbx/files/root.hpp"
 #include "sbx/sandbox/settings.hpp"
 #include "sbx/sandbox/uids.hpp"
@@ -31,7 +30,7 @@ public:
     static void make_own_directories(const std::string& home, uid_t owner);
 
     // Removes a home that holds only those, with no descriptor. Returns whether it is gone.
-    bool remove_if_untouched(const std::string& id, files::freed_later& later) const;
+    bool remove_if_untouched(const std::string& id) const;
 
     // The owner of each home that is there now, by id. Root means that it was never handed over.
     std::map<std::string, uid_t> leftovers(const uid_range& range) const;
