@@ -1,10 +1,19 @@
 # Adds the library sbx_<layer> from src/<layer>/. The other arguments are what it links.
 function(sbx_add_layer layer)
-    file(GLOB sources CONFIGURE_DEPENDS src/${layer}/*.cpp)
+    file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/${layer}/*.cpp)
     list(FILTER sources EXCLUDE REGEX "/src/app/(main|allocator)\\.cpp$")
     add_library(sbx_${layer} STATIC ${sources})
     set_target_properties(sbx_${layer} PROPERTIES UNITY_BUILD ${SBX_UNITY_BUILD} UNITY_BUILD_BATCH_SIZE 0)
-    target_include_directories(sbx_${layer} PUBLIC include)
+    # Each layer has an include directory of its own, so the headers of one that is not linked cannot be found.
+    set(headers ${PROJECT_BINARY_DIR}/layers/${layer}/include)
+    file(MAKE_DIRECTORY ${headers}/sbx)
+    file(CREATE_LINK ${PROJECT_SOURCE_DIR}/include/sbx/${layer} ${headers}/sbx/${layer} SYMBOLIC)
+    target_include_directories(sbx_${layer} PUBLIC ${headers})
+    foreach(library IN LISTS ARGN)
+        if(NOT TARGET ${library})
+            message(FATAL_ERROR "The layer ${layer} may link only earlier ones, and ${library} is not one.")
+        endif()
+    endforeach()
     target_link_libraries(sbx_${layer} PUBLIC ${ARGN})
 endfunction()
 

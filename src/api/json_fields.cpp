@@ -31,7 +31,7 @@ void json_fields::refuse(std::string_view name, std::string_view why) const {
     sys::fail_invalid(text::cat("field ", text::quoted(text::cat(prefix_, name)), " ", why));
 }
 
-void json_fields::allow_only(std::initializer_list<std::string_view> names) const {
+void json_fields::allow_only(const std::vector<std::string_view>& names) const {
     for (const auto& [name, value] : value_->get_ref<const json::object_t&>()) {
         if (!std::ranges::contains(names, name))
             sys::fail_invalid("unknown field " + text::quoted(prefix_ + name));

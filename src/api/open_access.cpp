@@ -1,6 +1,6 @@
 #include "sbx/api/open_access.hpp"
 
-#include "sbx/sys/socket.hpp"
+#include "sbx/io/network.hpp"
 #include "sbx/text/strings.hpp"
 
 namespace sbx::api {
@@ -12,8 +12,7 @@ void refuse_web_pages(const http::exchange& request, bool on_loopback) {
                   "authentication is off, so requests with an Origin, or from a web page, are refused");
     }
     const std::string_view host = request.field("Host").value_or("localhost");
-    const auto address =
-        sys::socket_address::parse(host.ends_with(']') ? host : host.substr(0, host.rfind(':')), 0);
+    const auto address = io::parse_address(host.ends_with(']') ? host : host.substr(0, host.rfind(':')));
     if (on_loopback && !(address && address->is_loopback())) {
         sys::fail(sys::cause::unauthorized, text::cat("authentication is off, so the non-local Host ",
                                                       text::quoted(host), " is refused"));

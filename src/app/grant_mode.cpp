@@ -91,11 +91,6 @@ sandbox::task_shares task_shares_of(const api::grant_options& options) {
     return {options.max_concurrent, options.limits.at(kind - api::limit_kinds.begin()).ceiling};
 }
 
-// Each request clears its own run away, which can take long for a large tree.
-task<> until_cleared(const api::grant_host& host) {
-    while (!host.runs.empty()) co_await io::sleep_for(2ms);
-}
-
 }  // namespace
 
 task<> serve(const settings& common, const grant_settings& chosen) {
@@ -110,21 +105,14 @@ task<> serve(const settings& common, const grant_settings& chosen) {
     api::grant_host host{
         .options = chosen.options, .on_loopback = shared.is_on_loopback(), .workspace = &workspace};
     api::grant_service api{host};
-    const auto announce_end = [&host] {
-        host.shutting_down = true;
-        for (auto& [id, run] : host.runs) {
-            run->cancelled = true;
-            if (run->command) run->command->expect_end(process::exit_reason::shutdown);
-        }
-    };
     const bool in_containers =
         chosen.options.usual_isolation == api::isolation::container && workspace.view_obstacle().empty();
     co_await shared.serve(api, {.name = "grant",
                                 .needs_credentials = !chosen.options.secrets.empty(),
                                 .details = text::cat(", isolation: ", in_containers ? "container" : "process",
                                                      describe_runs(shared.parent().host())),
-                                .announce_end = announce_end,
-                                .close = [&host] { return until_cleared(host); }});
+                                .announce_end = [&host] { host.runs.expect_shutdown(); },
+                                .close = [&host] { return host.runs.until_none_is_left(); }});
 }
 
 }  // namespace sbx::app

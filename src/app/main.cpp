@@ -85,6 +85,8 @@ void fill_standard_descriptors() {
 int main(int argc, char** argv) try {
     if (argc > 0 && argv[0] == keeper::helper_name) return keeper::run_helper();
     fill_standard_descriptors();
+    const sigset_t none{};
+    ::pthread_sigmask(SIG_SETMASK, &none, nullptr);  // The mask is inherited.
     std::signal(SIGPIPE, SIG_IGN);
     std::signal(SIGXFSZ, SIG_IGN);
     const std::vector<std::string_view> given(argv + std::min(argc, 1), argv + argc);

@@ -1,9 +1,7 @@
 #include "sbx/app/runtime.hpp"
 
 #include "sbx/confine/landlock.hpp"
-#include "sbx/keeper/children.hpp"
 #include "sbx/sandbox/scratch.hpp"
-#include "sbx/sys/socket.hpp"
 
 #include <sys/resource.h>
 #include <unistd.h>
@@ -32,10 +30,10 @@ confine::resource_limit raise_descriptor_limit() {
 
 // A sandbox that listened on the port at another address would be sent the tokens of clients that dial a
 // name. A dedicated server's commands have its rights anyway.
-sys::listening open_listener(const listen_settings& wanted, const confine::host_policy& host) {
+io::listener open_listener(const listen_settings& wanted, const confine::host_policy& host) {
     const bool confines = host.kind != confine::separation::none;
-    return sys::listen_on(wanted.host, wanted.port,
-                          confines ? sys::other_addresses::reserved : sys::other_addresses::left_free);
+    return io::listen_on(wanted.host, wanted.port,
+                         confines ? io::other_addresses::reserved : io::other_addresses::left_free);
 }
 
 task<> finish(task<> work) {
@@ -43,6 +41,7 @@ task<> finish(task<> work) {
     try {
         co_await std::move(work);
     } catch (const std::exception& error) {
+        log::flush();
         std::fputs(text::cat("sbx-server: ", error.what(), "\n").c_str(), stderr);
         status = 1;
     }
@@ -58,13 +57,16 @@ void run_and_exit(task<> work) {
 }
 
 runtime::runtime(const settings& chosen, confine::host_policy host)
-    : descriptor_limit_{raise_descriptor_limit()}, signals_{keeper::signal_descriptor({SIGTERM, SIGINT})},
-      parent_{std::move(host), chosen.output_budget_bytes},
-      port_{open_listener(chosen.listen, parent_.host())},
-      address_{sys::socket_address::bound_to(port_.socket)},
-      server_{std::move(port_.socket), chosen.max_connections} {
-    io::start_workers();  // Only now, so that they inherit the blocked signals.
-    watch_signals();
+    : descriptor_limit_{raise_descriptor_limit()},
+      parent_{std::move(host), chosen.output_budget_bytes, chosen.memory_budget_bytes},
+      port_{open_listener(chosen.listen, parent_.host())}, address_{port_.socket.local_endpoint()},
+      server_{std::move(port_.socket), chosen.max_connections, parent_.memory} {
+    io::start_workers();
+    signals_.async_wait([this](auto error, int number) {
+        if (error) return;
+        stop_reason_ = number == SIGINT ? "SIGINT" : "SIGTERM";
+        stopping_.notify();
+    });
 }
 
 api::token_host runtime::token_host(const token_settings& access) const {
@@ -72,15 +74,6 @@ api::token_host runtime::token_host(const token_settings& access) const {
             .on_loopback = is_on_loopback(),
             .parent = &parent_,
             .traffic = &server_.counts()};
-}
-
-void runtime::watch_signals() {
-    signals_.when_readable([this] {
-        const int number = keeper::take_signal(signals_);
-        if (number == 0) return watch_signals();
-        stop_reason_ = number == SIGINT ? "SIGINT" : "SIGTERM";
-        stopping_.notify();
-    });
 }
 
 task<> runtime::stop_when_idle(std::function<task<>()> until_idle) {
@@ -128,13 +121,14 @@ void runtime::exit() const {
     for (const std::string& what : sandbox::unfinished_clean_ups()) log::warn(what, " was not finished");
     const bool is_clean = has_closed_ && !failed_to_close_ && sandbox::unfinished_clean_ups().empty();
     log::info(is_clean ? "stopped" : "stopped before everything was cleared away");
+    log::flush();
     ::_exit(is_clean ? 0 : 1);
 }
 
 task<> runtime::serve(http::service& api, mode current) {
     const int abi = parent_.host().landlock_abi;
     server_.start(api);
-    log::info("sbx-server " SBX_VERSION " listening on ", address_.to_string(), " (mode: ", current.name,
+    log::info("sbx-server " SBX_VERSION " listening on ", io::to_string(address_), " (mode: ", current.name,
               ", auth: ", current.needs_credentials ? "required" : "DISABLED", ", ",
               confine::landlock::describe(abi), current.details, ")");
     if (current.until_idle) io::spawn("idle watch", stop_when_idle(current.until_idle));

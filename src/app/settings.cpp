@@ -1,8 +1,8 @@
 #include "sbx/app/settings.hpp"
 
-#include "sbx/api/handlers.hpp"
+#include "sbx/api/native/create_fields.hpp"
 #include "sbx/confine/landlock.hpp"
-#include "sbx/sys/socket.hpp"
+#include "sbx/io/network.hpp"
 
 namespace sbx::app {
 namespace {
@@ -99,7 +99,7 @@ log::level read_log_level(const variables& env) {
 void confine_to_loopback(listen_settings& listen, const variables& env, bool is_grant_mode, flags given) {
     const auto chosen = env.text(is_grant_mode ? "SANDBOX_HOST" : "SBX_BIND");
     listen.host = chosen.value_or("127.0.0.1");
-    if (!given.allow_no_auth && !sys::socket_address::parse(*listen.host, 0).value().is_loopback()) {
+    if (!given.allow_no_auth && !io::parse_address(*listen.host).value().is_loopback()) {
         sys::fail_invalid("SANDBOX_AUTH_ENABLED is false, so a SANDBOX_HOST other than loopback needs the "
                           "flag --allow-no-auth");
     }
@@ -119,7 +119,7 @@ listen_settings read_listen_settings(const variables& env) {
         env.text(host_name),
         static_cast<std::uint16_t>(
             env.count(grants ? "SANDBOX_PORT" : "SBX_PORT", 0, UINT16_MAX).value_or(grants ? 8090 : 49983))};
-    if (listen.host && !sys::socket_address::parse(*listen.host, 0)) env.refuse(host_name, "an IP address");
+    if (listen.host && !io::parse_address(*listen.host)) env.refuse(host_name, "an IP address");
     if (grants && !listen.host) listen.host = "0.0.0.0";
     return listen;
 }
@@ -138,6 +138,7 @@ settings read_settings(variables& env, flags given) {
     settings chosen{.listen = read_listen_settings(env),
                     .max_connections = env.count("SBX_MAX_CONNECTIONS", 1, billion).value_or(10'000),
                     .output_budget_bytes = env.count("SBX_OUTPUT_BUDGET_MB", 1, 1 << 20).value_or(64) << 20,
+                    .memory_budget_bytes = env.count("SBX_MEMORY_BUDGET_MB", 1, 1 << 20).value_or(256) << 20,
                     .landlock_abi = usable_landlock_abi(env),
                     .log_level = read_log_level(env)};
     const bool grants = selects_grant_mode(env);

@@ -4,6 +4,7 @@
 #include "sbx/app/modes.hpp"
 #include "sbx/auth/crypto.hpp"
 #include "sbx/confine/path_rules.hpp"
+#include "sbx/io/network.hpp"
 #include "sbx/sandbox/trial.hpp"
 #include "sbx/sys/random.hpp"
 #include "sbx/sys/socket.hpp"
@@ -82,6 +83,7 @@ task<> print_host_report(const variables& env) {
     const int abi = usable_landlock_abi(env);
     process::supervisor parent{
         {.kind = confine::separation::shared_uid, .landlock_abi = abi, .hidden = confine::secret_places()},
+        0,
         0};
     const std::string unconfinable = co_await sandbox::obstacle_to(parent, {});
     std::string no_view = co_await sandbox::try_private_view(parent);
@@ -111,25 +113,23 @@ task<> print_host_report(const variables& env) {
 task<> probe_health(const variables& env) {
     const listen_settings listen = read_listen_settings(env);
     const std::string host = listen.host.value_or("0.0.0.0");
-    const auto address =
-        sys::socket_address::parse(host == "0.0.0.0" || host == "::" ? "127.0.0.1" : host, listen.port)
-            .value();
-    sys::unique_fd socket = sys::own(sys::try_stream_socket(address.family()), "make a socket");
-    if (::connect(socket.raw(), address.data(), address.size()) < 0 && errno != EINPROGRESS)
-        sys::fail_with(errno, "connect to", address.to_string());
-
-    http::peer server{io::watched_fd{std::move(socket)}, http::peer::role::backend};
+    const io::endpoint address{
+        io::parse_address(host == "0.0.0.0" || host == "::" ? "127.0.0.1" : host).value(), listen.port};
+    auto socket = co_await io::connect(
+        sys::own(sys::try_stream_socket(address.protocol().family()), "make a socket"), address, 5s);
     const io::deadline give_up = io::after(5s);
     bool healthy = false;
     try {
-        co_await server.write({"GET ", selects_grant_mode(env) ? "/healthz" : "/health",
-                               " HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n"});
+        http::peer server{std::move(socket).value(), http::peer::role::backend};
+        co_await server.write(selects_grant_mode(env) ? "GET /healthz" : "GET /health",
+                              " HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n");
         healthy = co_await server.read_head(http::message::response, give_up, give_up) &&
                   server.last_head().status == 200;
-    } catch (const sys::failure&) {
+    } catch (const std::exception&) {
         healthy = false;
     }
-    if (!healthy) sys::fail(sys::cause::unreachable, "no healthy server answers on " + address.to_string());
+    if (!healthy)
+        sys::fail(sys::cause::unreachable, "no healthy server answers on " + io::to_string(address));
     print_line("ok");
 }
 

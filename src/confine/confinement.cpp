@@ -35,11 +35,14 @@ confinement enter(const host_policy& host, const policy& wanted, const std::vect
         entered.around_commands = fence::of_new_pid_namespace();
     }
     std::optional<landlock::ruleset> rules = rules_for(host, wanted, system);
-    if (wanted.network == network_access::none && !wanted.has_own_loopback()) {
-        // `listen` binds a socket that has no port yet, and Landlock does not see that.
-        const bool needs_tcp = wanted.may_listen && host.landlock_abi >= landlock::abi_with_tcp;
-        seccomp::cut_network(needs_tcp ? seccomp::tcp_sockets::left_to_landlock
-                                       : seccomp::tcp_sockets::refused);
+    switch (wanted.plan()) {
+        case network_plan::shared:
+        case network_plan::own_loopback: break;
+        case network_plan::cut:
+            // `listen` binds a socket that has no port yet, and Landlock does not see that.
+            seccomp::cut_network(wanted.may_listen && host.landlock_abi >= landlock::abi_with_tcp
+                                     ? seccomp::tcp_sockets::left_to_landlock
+                                     : seccomp::tcp_sockets::refused);
     }
 
     const bool scopes_signals =

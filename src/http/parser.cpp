@@ -25,6 +25,9 @@ public:
         head_bytes_ += used;
         if (head_bytes_ + (has_head() ? 0 : bytes.size() - used) > most_head_bytes) refuse_head();
         if (has_head()) finish_head();
+        // Beast waits for the eight bytes of a version, even past the end of the head.
+        if (!has_head() && bytes.substr(used).contains("\r\n\r\n"))
+            sys::fail_invalid("malformed HTTP: the first line is incomplete");
         return used;
     }
 

@@ -1,9 +1,8 @@
 // Reading and writing messages.
 #include "sbx/http/peer.hpp"
 
-#include "sbx/text/strings.hpp"
-
-#include <sys/socket.h>
+#include <boost/beast/core/buffers_suffix.hpp>
+#include <boost/beast/http/chunk_encode.hpp>
 
 #include <algorithm>
 
@@ -15,24 +14,20 @@ constexpr std::size_t body_read_bytes = 256 << 10;
 
 }  // namespace
 
-bool peer::receive(std::size_t most) {
-    static char buffer[body_read_bytes];  // One for all connections.
-    if (broken_) return false;
-    const ssize_t got = ::recv(socket_.raw(), buffer, most, 0);
-    try {
-        if (got > 0) input_.append(buffer, got);
-    } catch (const std::bad_alloc&) {
-        gone_ = broken_ = true;  // The stream has a hole now, so nothing after it may be used.
-        interrupt(sys::current_failure());
-        return false;
-    }
-    broken_ = broken_ || (got < 0 && errno != EAGAIN);
-    gone_ = gone_ || got == 0 || broken_;
-    return got > 0;
+peer::peer(io::socket socket, role kind) : socket_{std::move(socket)}, role_{kind} {
+    socket_.non_blocking(true);
 }
 
-void peer::check_interruption() const {
-    if (interruption_) throw sys::failure{*interruption_};
+bool peer::receive(std::size_t max_bytes) {
+    static char buffer[body_read_bytes];  // One for all connections.
+    if (broken_) return false;
+    boost::system::error_code error;
+    const std::size_t got = socket_.read_some(io::asio::buffer(buffer, max_bytes), error);
+    broken_ = true;  // If there is no memory for them, the stream has a hole.
+    input_.append(buffer, got);
+    gone_ = error && error != io::asio::error::would_block;
+    broken_ = gone_ && error != io::asio::error::eof;
+    return got > 0;
 }
 
 void peer::fail_on_end() const {
@@ -43,11 +38,9 @@ void peer::fail_on_end() const {
 }
 
 task<> peer::await_input(io::deadline until) {
-    check_interruption();
-    if (gone_) fail_on_end();
-    if (!co_await socket_.readable(until))
+    if (gone_ || broken_) fail_on_end();
+    if (!co_await io::readable(socket_, until))
         sys::fail(sys::cause::timed_out, "the request did not arrive in time");
-    check_interruption();
 }
 
 task<bool> peer::read_head(message kind, io::deadline first_byte_by, io::deadline whole_by) {
@@ -56,14 +49,18 @@ task<bool> peer::read_head(message kind, io::deadline first_byte_by, io::deadlin
     // Some clients end a body with one line break too many.
     while (input_.erase(0, input_.find_first_not_of("\r\n")).empty()) {
         std::string{}.swap(input_);
-        check_interruption();
-        if (gone_ || !co_await socket_.readable(first_byte_by)) co_return false;
+        if (gone_ || !co_await io::readable(socket_, first_byte_by)) co_return false;
         receive(head_read_bytes);
     }
-    whole_by = std::min(whole_by, role_ == role::client ? io::after(head_timeout) : io::never);
+    whole_by = std::min(whole_by, within(head_timeout));
     parser_ = parser::make(kind, head_);
-    for (input_.erase(0, parser_->put_head(input_)); !parser_->has_head();
-         input_.erase(0, parser_->put_head(input_))) {
+    for (;;) {
+        // Beast insists on the space before a reason phrase, even if there is none.
+        constexpr std::size_t status_end = std::string_view{"HTTP/1.1 200"}.size();
+        if (role_ == role::backend && input_.starts_with("HTTP/") && input_.find('\r') == status_end)
+            input_.insert(status_end, " ");
+        input_.erase(0, parser_->put_head(input_));
+        if (parser_->has_head()) break;
         do {
             co_await await_input(whole_by);
         } while (!receive(head_read_bytes));
@@ -101,85 +98,54 @@ std::string_view peer::take_body() {
 
 task<std::string_view> peer::read_body() {
     while (take_body().empty() && !body_done_) {
-        co_await await_input(body_deadline());
-        receive(body_read_bytes);
+        // What has arrived is read without a wait, which a client that has closed its side would cancel.
+        const bool had_ended = gone_;
+        co_await (receive(body_read_bytes) || gone_ != had_ended ? io::yield()
+                                                                 : await_input(within(body_timeout)));
     }
     co_return part_;
 }
 
-task<> peer::write(parts bytes) {
-    while (std::ranges::any_of(bytes, [](std::string_view part) { return !part.empty(); })) {
-        std::array<iovec, std::tuple_size_v<parts>> vectors{};
-        std::ranges::transform(bytes, vectors.begin(), [](std::string_view part) {
-            return iovec{const_cast<char*>(part.data()), part.size()};
-        });
-        msghdr message{};
-        message.msg_iov = vectors.data();
-        message.msg_iovlen = vectors.size();
-        ssize_t sent = ::sendmsg(socket_.raw(), &message, MSG_NOSIGNAL);
-        if (sent < 0 && errno != EAGAIN) {
-            sys::fail(role_ == role::client ? sys::cause::disconnected : sys::cause::unreachable,
+task<> peer::write(std::array<io::asio::const_buffer, 8> parts) {
+    const io::deadline give_up = is_stranger() ? io::after(stranger_write_timeout) : io::never;
+    for (boost::beast::buffers_suffix<decltype(parts)> rest{parts}; io::asio::buffer_size(rest) > 0;) {
+        boost::system::error_code error;
+        rest.consume(socket_.write_some(rest, error));
+        if (error && (error != io::asio::error::would_block || !co_await io::writable(socket_, give_up))) {
+            sys::fail(role_ == role::backend ? sys::cause::unreachable : sys::cause::cancelled,
                       "the connection was closed");
         }
-        if (sent < 0) {
-            if (role_ == role::backend) check_interruption();
-            co_await socket_.writable();
-            continue;
-        }
-        for (std::string_view& part : bytes) {
-            const auto used = std::min<ssize_t>(sent, std::ssize(part));
-            part.remove_prefix(used);
-            sent -= used;
-        }
     }
+}
+
+task<> peer::write(std::string_view first, std::string_view second) {
+    return write({io::asio::buffer(first), io::asio::buffer(second)});
 }
 
 task<> peer::write_chunk(std::string_view before, std::string_view data, ending end) {
-    const std::string size_line = data.empty() ? "" : text::to_digits(data.size(), 16) + "\r\n";
-    const std::string_view after = end == ending::last ? "\r\n0\r\n\r\n" : "\r\n";
-    co_await write({before, size_line, data, after.substr(data.empty() ? 2 : 0)});
-}
-
-void peer::interrupt(const sys::failure& why) {
-    if (!interruption_) interruption_ = why;
-    socket_.wake_waiters();
-}
-
-void peer::when_gone(std::function<void()> callback) {
-    if (!callback) {
-        socket_.when_readable(nullptr);
-        return when_reset(nullptr);
-    }
-    if (gone_) return callback();
-    // What arrives meanwhile is the next request. Past a head's worth, it can wait in the kernel.
-    if (input_.size() > most_head_bytes) return when_reset(std::move(callback));
-    socket_.when_readable([this, callback = std::move(callback)] {
-        receive(head_read_bytes);
-        when_gone(callback);
-    });
-}
-
-void peer::when_reset(std::function<void()> callback) {
-    if (!callback) return socket_.when_broken(nullptr);
-    socket_.when_broken([this, callback = std::move(callback)] {
-        gone_ = broken_ = true;
-        callback();
-    });
+    const auto chunk = boost::beast::http::make_chunk(io::asio::const_buffer{data.data(), data.size()});
+    const auto last_chunk = boost::beast::http::make_chunk_last();
+    std::array<io::asio::const_buffer, 8> parts{io::asio::buffer(before)};
+    auto next = parts.begin() + 1;
+    if (!data.empty()) next = std::copy(chunk.begin(), chunk.end(), next);
+    if (end == ending::last) std::copy(last_chunk.begin(), last_chunk.end(), next);
+    co_await write(parts);
 }
 
 bool peer::is_reusable() {
-    return !interruption_ && body_done_ && !receive(1) && !gone_ && input_.empty();
+    return body_done_ && !receive(1) && !gone_ && input_.empty();
 }
 
 void peer::stop_writing() noexcept {
-    ::shutdown(socket_.raw(), SHUT_WR);
+    boost::system::error_code ignored;
+    socket_.shutdown(io::socket::shutdown_send, ignored);
 }
 
 task<> peer::close_gently(io::clock::duration at_most) {
     stop_writing();
     const io::deadline give_up = io::after(at_most);
-    while (!gone_ && io::clock::now() < give_up &&
-           co_await socket_.readable(std::min(give_up, io::after(2s)))) {
+    while (!gone_ && !broken_ && io::clock::now() < give_up &&
+           co_await io::readable(socket_, std::min(give_up, io::after(2s)))) {
         input_.clear();
         receive(body_read_bytes);
     }

@@ -2,48 +2,51 @@
 
 #include "sbx/sys/log.hpp"
 
+#include <boost/asio/as_tuple.hpp>
 #include <boost/scope/scope_exit.hpp>
 
-#include <sys/socket.h>
+#include <algorithm>
 
 namespace sbx::http {
 namespace {
 
 // Longer than common front proxies wait, so that it is never we who close under their feet.
 constexpr auto authenticated_idle_timeout = 11min;
-constexpr std::size_t most_being_turned_away = 128;  // Beyond this: close without a word.
+constexpr std::size_t max_being_turned_away = 128;  // Beyond this: close without waiting for them to read.
 
-class counted {
-public:
-    explicit counted(std::size_t& count) noexcept : count_{++count} {}
-    counted(const counted&) = delete;
-    counted& operator=(const counted&) = delete;
-    ~counted() { --count_; }
-
-private:
-    std::size_t& count_;
-};
+void require_one_host(const head& request) {
+    const auto hosts = std::ranges::count_if(
+        request.fields, [](const field& one) { return text::equal_ignoring_case(one.name, "Host"); });
+    if (hosts > 1 || (hosts == 0 && !request.is_http_1_0))
+        sys::fail_invalid("malformed HTTP: a request needs exactly one Host");
+}
 
 }  // namespace
 
-int status_for(sys::cause kind) noexcept {
+error_kind usual_error_for(sys::cause kind) noexcept {
+    using enum sys::cause;
     switch (kind) {
-        case sys::cause::unauthorized: return 403;
-        case sys::cause::not_found: return 404;
-        case sys::cause::wrong_method: return 405;
-        case sys::cause::timed_out: return 408;
-        case sys::cause::conflict: return 409;
-        case sys::cause::too_large: return 413;
-        case sys::cause::head_too_large: return 431;
-        case sys::cause::unreachable: return 502;
-        case sys::cause::exhausted: return 503;
-        case sys::cause::no_space: return 507;
-        default: return 400;
+        case invalid: return {400, "invalid"};
+        case sandbox_deleted: return {400, "sandbox_deleted"};
+        case cannot_start: return {400, "cannot_start"};
+        case unauthorized: return {403, "unauthorized"};
+        case not_found: return {404, "not_found"};
+        case wrong_method: return {405, "wrong_method"};
+        case timed_out: return {408, "timed_out"};
+        case conflict: return {409, "conflict"};
+        case too_large: return {413, "too_large"};
+        case head_too_large: return {431, "head_too_large"};
+        case cancelled:
+        case internal: return {500, "internal"};
+        case unreachable: return {502, "unreachable"};
+        case exhausted: return {503, "exhausted"};
+        case no_space: return {507, "no_space"};
     }
+    std::unreachable();
 }
 
-server::server(sys::unique_fd listener, std::size_t most_connections)
-    : listener_{std::move(listener)}, most_connections_{most_connections} {
+server::server(io::acceptor listener, std::size_t max_connections, std::shared_ptr<io::budget> memory)
+    : listener_{std::move(listener)}, max_connections_{max_connections}, memory_{std::move(memory)} {
     peer::prepare();
 }
 
@@ -53,7 +56,7 @@ void server::start(service& api) {
 }
 
 void server::stop_accepting() {
-    listener_ = {};
+    listener_.close();
 }
 
 task<> server::drain() {
@@ -62,91 +65,105 @@ task<> server::drain() {
 
 std::size_t server::unsent_bytes() const noexcept {
     std::size_t bytes = 0;
-    for (const peer* client : clients_) bytes += client->unsent_bytes();
+    for (const auto& [number, link] : clients_) bytes += link->client.unsent_bytes();
     return bytes;
 }
 
 task<> server::accept_forever() {
-    while (listener_) {
-        bool starved = false;
+    while (listener_.is_open()) {
         try {
-            sys::unique_fd socket{::accept4(listener_.raw(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)};
-            starved = !socket && errno != EAGAIN && errno != ECONNABORTED;
-            if (socket) {
-                io::spawn("connection", serve(io::watched_fd{std::move(socket)}));
-                if (++accepted_ % 32 != 0) continue;  // Now and then the others get a turn.
+            auto [error, socket] = co_await listener_.async_accept(io::asio::as_tuple(io::asio::deferred));
+            if (!error) {
+                const auto link = std::make_shared<connection>(std::move(socket));
+                io::spawn("connection", serve(*link), {link, &link->signal});
+                continue;
             }
-        } catch (const std::exception&) {
-            starved = true;
+        } catch (const std::exception& error) {
+            log::debug("accept: ", error.what());
         }
-        // Out of descriptors, the listener stays readable. Clients wait in its backlog meanwhile.
-        if (starved) {
-            co_await io::sleep_for(20ms);
-        } else {
-            co_await listener_.readable();
-        }
+        co_await io::sleep_for(20ms);  // Out of descriptors or memory. Clients wait in the backlog meanwhile.
     }
 }
 
-task<> server::serve(io::watched_fd socket) {
-    connection link{.client = {std::move(socket), peer::role::client}};
-    const bool is_full = traffic_.connections >= most_connections_;
-    if (is_full && being_turned_away_ >= most_being_turned_away) co_return;
-    const counted place{is_full ? being_turned_away_ : traffic_.connections};
-    const boost::scope::scope_exit unlist{
-        [this, listed = clients_.insert(&link.client).first] { clients_.erase(listed); }};
+// A newcomer is a stranger too, so there always is one.
+void server::turn_away_oldest_stranger() {
+    auto oldest = clients_.lower_bound(first_stranger_);
+    while (!oldest->second->client.is_stranger()) ++oldest;
+    first_stranger_ = oldest->first + 1;
+    connection& link = *oldest->second;
+    link.turned_away = link.closing = true;
+    --traffic_.connections;
+    link.cancel({sys::cause::exhausted, text::cat("too many connections: the limit is ", max_connections_)});
+}
+
+task<> server::serve(connection& link) {
+    const std::uint64_t number = accepted_++;
+    clients_[number] = &link;
+    ++traffic_.connections;
+    const boost::scope::scope_exit unlist{[&] {
+        clients_.erase(number);
+        if (!link.turned_away) --traffic_.connections;
+    }};
+    if (traffic_.connections > max_connections_) turn_away_oldest_stranger();
     std::optional<sys::failure> error;
     try {
-        if (is_full)
-            sys::fail(sys::cause::exhausted,
-                      text::cat("too many connections: the limit is ", most_connections_));
         co_await serve_requests(link);
     } catch (...) {
         error = sys::current_failure();
     }
     if (error) {
         link.closing = true;
-        exchange unread{link};
-        co_await refuse(unread, *std::move(error));
+        exchange unread{link, memory_};
+        co_await refuse(link, unread, *std::move(error));
     }
     link.backend.reset();
-    if (link.closing) co_await link.client.close_gently(is_full ? 1s : 10s);
-    while (!listener_ && link.client.unsent_bytes() > 0) co_await io::sleep_for(5ms);
+    co_await io::forget_cancellation();
+    if (link.turned_away && clients_.size() - traffic_.connections > max_being_turned_away) co_return;
+    if (link.closing) co_await link.client.close_gently(link.turned_away ? 1s : 10s);
+    while (!listener_.is_open() && link.client.unsent_bytes() > 0) co_await io::sleep_for(5ms);
 }
 
 task<> server::serve_requests(connection& link) {
     const io::deadline first_by = io::after(head_timeout);
     bool has_request = co_await link.client.read_head(message::request, first_by, first_by);
     while (has_request) {
+        require_one_host(link.client.last_head());
         co_await answer(link);
         if (link.closing) co_return;
+        // The answer may have promised to keep the connection.
+        if (std::exchange(link.cancelled_by, std::nullopt)) co_await io::forget_cancellation();
         has_request = co_await link.client.read_head(
-            message::request, io::after(link.authenticated ? authenticated_idle_timeout : head_timeout));
+            message::request,
+            io::after(link.client.is_stranger() ? head_timeout : authenticated_idle_timeout));
     }
 }
 
 task<> server::answer(connection& link) {
-    const counted in_progress{traffic_.requests_in_progress};
-    exchange request{link};
+    ++traffic_.requests_in_progress;
+    const boost::scope::scope_exit done{[this] { --traffic_.requests_in_progress; }};
+    exchange request{link, memory_};
     std::optional<sys::failure> error;
     try {
-        if (!listener_) sys::fail(sys::cause::exhausted, "the server is shutting down");
+        if (!listener_.is_open()) sys::fail(sys::cause::exhausted, "the server is shutting down");
         co_await api_->handle(request);
     } catch (...) {
         error = sys::current_failure();
     }
-    link.closing = link.closing || !listener_;
-    if (error && request.can_still_refuse()) co_return co_await refuse(request, *std::move(error));
-    traffic_.by_status.count(text::cat(request.status()));
+    if (error && error->kind() == sys::cause::internal)
+        log::write(log::level::error,
+                   text::cat(request.method(), " ", text::quoted(request.path()), ": ", error->what()));
+    link.closing = link.closing || !listener_.is_open();
+    if (error && request.can_still_refuse()) co_return co_await refuse(link, request, *std::move(error));
+    traffic_.by_status.count(std::to_string(request.status()));
 }
 
-task<> server::refuse(exchange& request, sys::failure error) {
-    if (error.kind() == sys::cause::disconnected) co_return;
-    if (request.has_started_command() && error.kind() == sys::cause::exhausted) {
+task<> server::refuse(connection& link, exchange& request, sys::failure error) {
+    if (error.kind() == sys::cause::cancelled) error = link.cancelled_by.value_or(error);
+    if (error.kind() == sys::cause::cancelled) co_return;
+    if (request.has_started_command() && usual_error_for(error.kind()).status >= 500)
         error = {sys::cause::conflict, text::cat("the command was started, but ", error.what())};
-    }
     const refusal told = api_->describe(error);
-    traffic_.by_status.count(text::cat(told.status));
+    traffic_.by_status.count(std::to_string(told.status));
     try {
         co_await request.respond(told.body, json_type, told.status);
     } catch (const sys::failure& gone) {

@@ -1,79 +1,109 @@
 #include "sbx/io/workers.hpp"
 
-#include "sbx/io/stand_in.hpp"
-
 #include <boost/asio/deferred.hpp>
 #include <boost/asio/post.hpp>
-#include <boost/asio/thread_pool.hpp>
+#include <boost/scope/scope_exit.hpp>
+
+#include <algorithm>
+#include <atomic>
+#include <csignal>
+#include <list>
+#include <thread>
 
 namespace sbx::io {
 namespace {
 
-namespace asio = boost::asio;
+constexpr auto stuck_after = 50ms;
 
-std::uint64_t file_jobs = 0;
+struct file_job {
+    deadline queued_at = clock::now();
+    std::atomic<deadline> began_at = never;
+    bool got_replacement = false;
+};
 
-asio::thread_pool& threads_of(lane where) {
-    // Never destroyed: joining would wait for a hung volume.
-    static auto* const for_files = new asio::thread_pool{4};
-    static auto* const for_kills = new asio::thread_pool{1};
-    static auto* const for_samples = new asio::thread_pool{1};
-    static auto* const for_memory = new asio::thread_pool{1};
-    switch (where) {
-        case lane::brief:
-        case lane::bulk: return *for_files;
-        case lane::kills: return *for_kills;
-        case lane::samples: return *for_samples;
-        case lane::memory: return *for_memory;
+std::list<file_job> file_jobs;
+std::uint64_t file_jobs_finished = 0;
+bool is_watching = false;
+thread_local bool is_dismissed = false;
+
+asio::io_context& queue_of(lane where) {
+    static auto* const queues = new asio::io_context[4];  // Never destroyed: a worker may be stuck.
+    return queues[std::to_underlying(where)];
+}
+
+void add_worker(lane where) {
+    std::thread{[&queue = queue_of(where)] {
+        sigset_t all{};
+        ::sigfillset(&all);
+        ::pthread_sigmask(SIG_BLOCK, &all, nullptr);  // Or a handler would interrupt its system calls.
+        while (!is_dismissed) queue.run_one();
+    }}.detach();
+}
+
+// Nothing can interrupt a call on a hung volume. So while jobs wait, each worker that is stuck gets a
+// replacement, and one worker goes again when that call returns.
+task<> replace_stuck_workers() {
+    const boost::scope::scope_exit done{[] { is_watching = false; }};
+    while (!file_jobs.empty()) {
+        co_await sleep_for(stuck_after);
+        const deadline long_ago = clock::now() - stuck_after;
+        const auto starves = [&](const file_job& job) {
+            return job.began_at.load() == never && job.queued_at < long_ago;
+        };
+        if (std::ranges::none_of(file_jobs, starves)) continue;
+        for (file_job& job : file_jobs) {
+            if (job.got_replacement || job.began_at.load() > long_ago) continue;
+            add_worker(lane::files);
+            job.got_replacement = true;
+        }
     }
-    std::unreachable();
 }
 
-void run_in_pool(lane where, const auto& job, auto resume) {
-    threads_of(where).executor().execute([&job, resume = std::move(resume)]() mutable {
-        job();
-        asio::post(context(), [resume = std::move(resume)]() mutable { std::move(resume)(); });
-    });
-}
-
-stand_in& understudy() {
-    static auto* const instance = new stand_in;
-    return *instance;
+task<> hand_over(const std::function<void()>& job, lane where) {
+    const auto enqueue = [&](auto resume) {
+        asio::post(queue_of(where), [&job, resume = std::move(resume)]() mutable {
+            std::exception_ptr escaped;
+            try {
+                job();
+            } catch (...) {
+                escaped = std::current_exception();
+            }
+            asio::post(context(), [escaped = std::move(escaped), resume = std::move(resume)]() mutable {
+                std::move(resume)(escaped);
+            });
+        });
+    };
+    co_await asio::async_initiate<const asio::deferred_t&, void(std::exception_ptr)>(enqueue, asio::deferred);
 }
 
 }  // namespace
 
 void start_workers() {
-    threads_of(lane::bulk);
-    understudy();
+    for (const lane where : {lane::files, lane::kills, lane::samples, lane::memory}) {
+        queue_of(where).get_executor().on_work_started();
+        for (int count = where == lane::files ? file_workers : 1; count > 0; --count) add_worker(where);
+    }
 }
 
 std::uint64_t finished_file_jobs() noexcept {
-    return file_jobs;
+    return file_jobs_finished;
 }
 
 task<> run_on_worker(std::function<void()> job, lane where) {
-    std::exception_ptr escaped;
-    const auto guarded = [&] {
-        try {
-            job();
-        } catch (...) {
-            escaped = std::current_exception();
-        }
+    if (where != lane::files) co_return co_await hand_over(job, where);
+    const auto listed = file_jobs.emplace(file_jobs.end());
+    const boost::scope::scope_exit unlist{[listed] {
+        if (listed->got_replacement) asio::post(queue_of(lane::files), [] { is_dismissed = true; });
+        file_jobs.erase(listed);
+    }};
+    if (!is_watching) spawn("workers", replace_stuck_workers());
+    is_watching = true;
+    const std::function<void()> timed = [&] {
+        listed->began_at = clock::now();
+        job();
     };
-    const auto hand_over = [&](auto resume) {
-        if (where != lane::brief || understudy().is_standing_in())
-            return run_in_pool(where, guarded, std::move(resume));
-        // In a handler of its own, so that no caller is halfway through anything.
-        asio::post(context(), [&, resume = std::move(resume)]() mutable {
-            if (understudy().is_standing_in()) return run_in_pool(where, guarded, std::move(resume));
-            understudy().cover(guarded);
-            std::move(resume)();
-        });
-    };
-    co_await asio::async_initiate<const asio::deferred_t&, void()>(hand_over, asio::deferred);
-    if (escaped) std::rethrow_exception(escaped);
-    if (where == lane::brief || where == lane::bulk) ++file_jobs;
+    co_await hand_over(timed, where);
+    ++file_jobs_finished;
 }
 
 task<> compute(std::size_t bytes, std::function<void()> job) {
@@ -83,7 +113,7 @@ task<> compute(std::size_t bytes, std::function<void()> job) {
 }
 
 void release_on_worker(std::shared_ptr<void> object) noexcept try {
-    threads_of(lane::bulk).executor().execute([object = std::move(object)] {});
+    spawn("close", run_on_worker([object = std::move(object)]() mutable { object.reset(); }, lane::files));
 } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): it has been released here instead.
 }
 

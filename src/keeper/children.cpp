@@ -20,18 +20,11 @@ exit_status exit_status_from(int status, const rusage& usage) noexcept {
             static_cast<std::uint64_t>(usage.ru_maxrss)};
 }
 
-sys::unique_fd signal_descriptor(std::initializer_list<int> signals) {
+sys::unique_fd watch_children() {
     sigset_t set{};
-    for (const int number : signals) ::sigaddset(&set, number);
+    ::sigaddset(&set, SIGCHLD);
     ::pthread_sigmask(SIG_BLOCK, &set, nullptr);
-    for (const int number : signals)
-        ::signal(number, SIG_DFL);  // An ignored SIGCHLD would discard exit statuses.
     return sys::own(::signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK), "watch for signals");
-}
-
-int take_signal(sys::fd_view signals) noexcept {
-    signalfd_siginfo info{};
-    return ::read(signals.raw, &info, sizeof info) > 0 ? static_cast<int>(info.ssi_signo) : 0;
 }
 
 bool adopt_orphans() noexcept {
@@ -54,7 +47,9 @@ wake_up wait_for_work(sys::fd_view socket, sys::fd_view child_signals, int timeo
     pollfd watched[] = {
         {socket.raw, POLLIN, 0}, {child_signals.raw, POLLIN, 0}, {guarded_calls.raw, POLLIN, 0}};
     ::poll(watched, std::size(watched), timeout_ms);
-    return {watched[0].revents != 0, watched[1].revents != 0 && take_signal(child_signals) != 0,
+    signalfd_siginfo signal{};
+    return {watched[0].revents != 0,
+            watched[1].revents != 0 && ::read(child_signals.raw, &signal, sizeof signal) > 0,
             watched[2].revents != 0};
 }
 

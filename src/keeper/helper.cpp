@@ -105,7 +105,7 @@ private:
 };
 
 void serve(confine::host_policy host) {
-    const sys::unique_fd child_signals = signal_descriptor({SIGCHLD});
+    const sys::unique_fd child_signals = watch_children();
     keeper_factory factory{std::move(host)};
     for (packet received;; received = {}) {
         const wake_up woken = wait_for_work(server_socket, child_signals);

@@ -91,7 +91,7 @@ private:
 
     sys::fd_view server_;
     // Not the helper's: under gVisor an inherited one goes on reading the helper's signals.
-    sys::unique_fd child_signals_ = signal_descriptor({SIGCHLD});
+    sys::unique_fd child_signals_ = watch_children();
     const confine::confinement& confined_;
     std::map<pid_t, mark> commands_;
     bool has_children_ = false;

@@ -1,5 +1,7 @@
 #include "sbx/process/capture.hpp"
 
+#include <boost/asio/post.hpp>
+
 #include <poll.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -21,7 +23,7 @@ capture::capture(output_format format, output_budget* budget)
 void capture::watch(source from, sys::unique_fd pipe, std::function<void()> on_end) {
     on_end_ = std::move(on_end);
     stream& opened = streams_[std::to_underlying(from)];
-    opened.pipe = io::watched_fd{std::move(pipe)};
+    opened.pipe = io::watch(std::move(pipe));
     opened.is_open = true;
     await_bytes(opened);
 }
@@ -31,8 +33,8 @@ void capture::await_bytes(stream& from) {
     from.paused = !finished_ && log_.backlog() >= backlog_bytes;
     if (from.paused) return;
     // The callback keeps the capture alive for as long as something holds the pipe's other end.
-    from.pipe.when_readable([self = shared_from_this(), &from] {
-        self->read_once(from);
+    from.pipe.async_wait(io::descriptor::wait_read, [self = shared_from_this(), &from](auto /*error*/) {
+        if (from.is_open) self->read_once(from);
         self->await_bytes(from);
     });
 }
@@ -47,12 +49,12 @@ void capture::record(const std::function<void()>& append) {
 
 std::size_t capture::read_once(stream& from) {
     static char buffer[read_bytes];  // One for all commands.
-    const ssize_t got = ::read(from.pipe.raw(), buffer, sizeof buffer);
+    const ssize_t got = ::read(from.pipe.native_handle(), buffer, sizeof buffer);
     if (got < 0 && errno == EAGAIN) return 0;
     if (got <= 0) {  // A terminal ends with EIO.
         from.is_open = false;
         from.enlarged = {};
-        if (finished_) from.pipe = {};
+        if (finished_) from.pipe.close();
         if (!has_open_pipes() && on_end_) on_end_();
         return 0;
     }
@@ -60,7 +62,8 @@ std::size_t capture::read_once(stream& from) {
     if (finished_) return size;
     const bool is_busy =
         size >= default_pipe_bytes / 2 && from.filter.total_bytes() >= default_pipe_bytes * 2;
-    if (is_busy && !log_.keeps_output() && !from.enlarged) from.enlarged = large_pipe::of(from.pipe);
+    if (is_busy && !log_.keeps_output() && !from.enlarged)
+        from.enlarged = large_pipe::of(io::view_of(from.pipe));
     record([&] { from.filter.feed({buffer, size}, log_); });
     grew.notify();
     return size;
@@ -70,7 +73,7 @@ void capture::take_the_rest() {
     for (stream& from : streams_) {
         if (!from.is_open) continue;
         int held = 0;
-        ::ioctl(from.pipe.raw(), FIONREAD, &held);
+        ::ioctl(from.pipe.native_handle(), FIONREAD, &held);
         // A terminal does not count all that it holds.
         const std::size_t most = std::max<std::size_t>(held, read_bytes);
         for (std::size_t taken = 0, got = 1; taken < most && got > 0; taken += got) got = read_once(from);
@@ -79,7 +82,7 @@ void capture::take_the_rest() {
 
 bool capture::holds_back_a_writer() const noexcept {
     return log_.backlog() >= backlog_bytes && std::ranges::any_of(streams_, [](const stream& from) {
-               pollfd watched{from.pipe.raw(), POLLIN, 0};
+               pollfd watched{from.pipe.native_handle(), POLLIN, 0};
                return from.is_open && ::poll(&watched, 1, 0) > 0 && watched.revents == POLLIN;
            });
 }
@@ -87,7 +90,7 @@ bool capture::holds_back_a_writer() const noexcept {
 void capture::hang_up() {
     for (stream& from : streams_) {
         from.is_open = false;
-        from.pipe = {};
+        from.pipe.close();
     }
 }
 
@@ -99,12 +102,14 @@ void capture::finish() {
     for (stream& from : streams_) record([&] { from.filter.finish(log_); });
     finished_ = true;
     on_end_ = nullptr;
-    for (stream& from : streams_) await_bytes(from);
     grew.notify();
+    for (stream& from : streams_) {
+        if (from.paused) await_bytes(from);
+    }
     // Freeing the pipes takes a tenth of what the server adds to a short command, so its readers go first.
-    io::defer([self = shared_from_this()] {
+    io::asio::post(io::context(), [self = shared_from_this()] {
         for (stream& from : self->streams_) {
-            if (!from.is_open) from.pipe = {};
+            if (!from.is_open) from.pipe.close();
         }
     });
 }

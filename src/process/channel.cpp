@@ -6,8 +6,21 @@ namespace sbx::process {
 
 channel::channel(sys::unique_fd socket, std::function<void(keeper::packet&)> on_packet,
                  std::function<void()> on_close)
-    : socket_{std::move(socket)}, on_packet_{std::move(on_packet)}, on_close_{std::move(on_close)} {
-    socket_.when_readable([this] { receive(); });
+    : socket_{std::make_shared<io::descriptor>(io::watch(std::move(socket)))},
+      on_packet_{std::move(on_packet)}, on_close_{std::move(on_close)} {
+    when_ready(io::descriptor::wait_read, &channel::keep_receiving);
+}
+
+void channel::when_ready(io::descriptor::wait_type direction, void (channel::*handler)()) {
+    socket_->async_wait(direction, [this, handler, open = std::weak_ptr{socket_}](auto /*error*/) {
+        if (!open.expired()) (this->*handler)();
+    });
+}
+
+void channel::keep_receiving() {
+    // Asked for first, so that a handler that throws does not leave the channel deaf.
+    when_ready(io::descriptor::wait_read, &channel::keep_receiving);
+    receive();
 }
 
 void channel::send(std::shared_ptr<outgoing> message) {
@@ -19,7 +32,7 @@ void channel::send(std::shared_ptr<outgoing> message) {
 void channel::stop_sending() {
     unsent_.clear();
     broken_ = true;
-    if (socket_) ::shutdown(socket_.raw(), SHUT_WR);
+    if (socket_) ::shutdown(socket_->native_handle(), SHUT_WR);
 }
 
 void channel::flush() {
@@ -27,8 +40,9 @@ void channel::flush() {
         const outgoing& next = *unsent_.front();
         try {
             const std::vector<sys::fd_view> fds{next.fds.begin(), next.fds.end()};
-            const keeper::delivery result = keeper::send_packet(socket_, next.bytes, fds);
-            if (result == keeper::delivery::blocked) return socket_.when_writable([this] { flush(); });
+            const keeper::delivery result = keeper::send_packet(io::view_of(*socket_), next.bytes, fds);
+            if (result == keeper::delivery::blocked)
+                return when_ready(io::descriptor::wait_write, &channel::flush);
             if (result == keeper::delivery::closed) return stop_sending();
         } catch (const std::exception&) {
             if (next.on_failure) next.on_failure(std::current_exception());
@@ -38,15 +52,14 @@ void channel::flush() {
 }
 
 void channel::receive() {
-    // Asked for first, so that a handler that throws does not leave the channel deaf.
-    socket_.when_readable([this] { receive(); });
+    if (!socket_) return;
     keeper::packet received;
-    keeper::delivery result = keeper::receive_packet(socket_, received);
-    for (; result == keeper::delivery::done; result = keeper::receive_packet(socket_, received))
+    keeper::delivery result = keeper::receive_packet(io::view_of(*socket_), received);
+    for (; result == keeper::delivery::done; result = keeper::receive_packet(io::view_of(*socket_), received))
         on_packet_(received);
     if (result == keeper::delivery::blocked) return;
-    socket_ = {};
-    unsent_.clear();
+    socket_.reset();
+    stop_sending();
     std::exchange(on_close_, nullptr)();
 }
 

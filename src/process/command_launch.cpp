@@ -24,13 +24,13 @@ namespace {
     const bool host_is_full =
         outcome.failed == keeper::step::fork || outcome.failed == keeper::step::descriptors;
     refuse_to_spawn(wanted, host_is_full ? sys::cause::exhausted : sys::cause::cannot_start,
-                    context() + sys::describe_errno(outcome.error));
+                    context() + sys::describe_errno(outcome.error), outcome.error);
 }
 
 }  // namespace
 
-void refuse_to_spawn(const keeper::spawn& wanted, sys::cause kind, std::string_view why) {
-    sys::fail(kind, text::cat("failed to spawn ", text::quoted(wanted.argv.at(0)), ": ", why));
+void refuse_to_spawn(const keeper::spawn& wanted, sys::cause kind, std::string_view why, int error_number) {
+    sys::fail(kind, text::cat("failed to spawn ", text::quoted(wanted.argv.at(0)), ": ", why), error_number);
 }
 
 std::shared_ptr<outgoing> command::connect(launch_order& order) {
@@ -94,20 +94,20 @@ task<> command::await_start() {
         if (co_await state.changed.wait(io::after(250ms))) continue;
         // A sandbox can stop the child between fork and exec, and with it the keeper.
         const io::deadline now = io::clock::now();
-        if (now >= deadline_) stop(exit_reason::timeout);
-        state.handle.signal(stop_wanted_ ? SIGKILL : SIGCONT);
-        if (stop_wanted_) give_up = std::min(give_up, now + 2s);
-        if (now >= give_up) co_return co_await withdraw();
+        life_.check_timeout(now);
+        state.handle.signal(life_.is_stopping() ? SIGKILL : SIGCONT);
+        if (life_.is_stopping()) give_up = std::min(give_up, now + 2s);
+        if (now >= give_up) co_return withdraw();
     }
 }
 
 // A refusal invites a retry, so the command must not run when its keeper wakes. A child reports its birth
 // and then looks at its stdout: either it finds that closed, or its report is already waiting here.
-task<> command::withdraw() {
-    if (child_->host_pid != 0) co_return;
+void command::withdraw() {
+    if (child_->host_pid != 0) return;
     input_.close();
     output_->hang_up();
-    co_await io::sleep_for(10ms);
+    keeper_->read_reports();
 }
 
 task<> command::launch(launch_order order) {

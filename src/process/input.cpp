@@ -3,6 +3,8 @@
 #include "sbx/sys/failure.hpp"
 #include "sbx/text/strings.hpp"
 
+#include <boost/scope/scope_exit.hpp>
+
 #include <sys/ioctl.h>
 #include <termios.h>
 #include <unistd.h>
@@ -18,7 +20,9 @@ void set_size(sys::fd_view master, terminal_size size) {
 }  // namespace
 
 terminal_ends open_terminal(terminal_size size) {
-    sys::unique_fd master = sys::open(sys::working_directory, "/dev/ptmx", O_RDWR | O_NONBLOCK);
+    sys::unique_fd master = sys::try_open(sys::working_directory, "/dev/ptmx", O_RDWR | O_NONBLOCK);
+    if (!master && errno == ENOSPC) sys::fail(sys::cause::exhausted, "no terminal is free", ENOSPC);
+    sys::check(master.raw(), "open", "/dev/ptmx");
     int number = 0;
     sys::check(::ioctl(master.raw(), TIOCSPTLCK, &number), "unlock a terminal");
     sys::check(::ioctl(master.raw(), TIOCGPTN, &number), "name a terminal");
@@ -27,52 +31,49 @@ terminal_ends open_terminal(terminal_size size) {
 }
 
 void input::open(sys::unique_fd end, kind what) {
-    end_ = io::watched_fd{std::move(end)};
+    end_ = io::watch(std::move(end));
     kind_ = what;
 }
 
-task<bool> input::write(std::string_view bytes, std::function<bool()> abandoned) {
-    while (writing_ && is_open() && !abandoned()) co_await turn_.wait();
-    if (writing_ || !is_open()) co_return false;
+task<bool> input::write(std::string_view bytes) {
+    while (writing_ && is_open()) co_await turn_.wait();
+    if (!is_open()) co_return false;
     writing_ = true;
+    const boost::scope::scope_exit pass_the_turn{[this] {
+        writing_ = false;
+        turn_.notify();
+    }};
     while (!bytes.empty() && is_open()) {
-        const ssize_t written = ::write(end_.raw(), bytes.data(), bytes.size());
+        const ssize_t written = ::write(end_.native_handle(), bytes.data(), bytes.size());
         if (written > 0) {
             mid_line_ = bytes[written - 1] != '\n' && bytes[written - 1] != '\r';
             bytes.remove_prefix(written);
         } else if (errno == EAGAIN) {
-            if (abandoned()) break;
-            co_await end_.writable();
+            co_await io::writable(end_);
         } else {
             close();
         }
     }
-    writing_ = false;
-    turn_.notify();
     co_return bytes.empty();
-}
-
-void input::wake() {
-    turn_.notify();
-    if (end_) end_.wake_waiters();
 }
 
 task<> input::send_end_of_file() {
     co_await write({});  // After all that came before.
     if (!is_terminal()) co_return close();
     termios settings{};
-    const bool reads_lines = ::tcgetattr(end_.raw(), &settings) == 0 && (settings.c_lflag & ICANON) != 0;
+    const bool reads_lines =
+        ::tcgetattr(end_.native_handle(), &settings) == 0 && (settings.c_lflag & ICANON) != 0;
     // In the middle of a line, the first Ctrl-D only hands that line over.
     co_await write(mid_line_ && reads_lines ? "\x04\x04" : "\x04");
     mid_line_ = false;
 }
 
 void input::resize(terminal_size size) {
-    set_size(end_, size);
+    set_size(io::view_of(end_), size);
 }
 
 void input::close() {
-    end_ = {};
+    end_.close();
     turn_.notify();
 }
 

@@ -18,7 +18,7 @@ keeper_slot::~keeper_slot() {
 }
 
 void keeper_slot::warm_up() {
-    if (closed_) sys::fail_invalid("sandbox has been deleted");
+    if (closed_) sys::fail(sys::cause::sandbox_deleted, "sandbox has been deleted");
     if (!link_ || link_->has_ended())
         link_ = std::make_unique<keeper_link>(parent_, policy_, changed_, [this] { keeper_ended(); });
 }

@@ -26,7 +26,9 @@ output_reader output_reader::successor(std::shared_ptr<command> run) {
 }
 
 output_reader::~output_reader() {
-    if (run_ && leads()) run_->output()->move_lead(std::nullopt);
+    if (!run_ || !leads()) return;
+    if (!is_at_exit() && !run_->output()->log().keeps_output()) run_->abandon();
+    run_->output()->move_lead(std::nullopt);
 }
 
 std::optional<piece> output_reader::next() {
@@ -36,6 +38,32 @@ std::optional<piece> output_reader::next() {
     const std::optional<piece> found = run_->output()->log().read(cursor_);
     if (found) cursor_ = found->end;
     return found;
+}
+
+task<std::optional<piece>> output_reader::read() {
+    for (;;) {
+        if (const auto part = next(); part || is_at_exit()) co_return part;
+        co_await wait(io::never);
+    }
+}
+
+task<whole_output> output_reader::read_all(io::reservation& memory) {
+    whole_output all;
+    const auto size = [&] { return all.standard_output.size() + all.standard_error.size(); };
+    while (const auto part = co_await read()) {
+        all.has_gap = all.has_gap || part->from == source::gap;
+        std::string& kept = part->from == source::err ? all.standard_error : all.standard_output;
+        // Each move to a larger buffer faults all its pages in again, while room that is not used costs
+        // nothing.
+        if (const std::size_t needed = kept.size() + part->bytes.size();
+            needed > std::max<std::size_t>(kept.capacity(), 64 << 10))
+            kept.reserve(16 * needed);
+        kept += part->bytes;
+        // Twice, because the end of capped output waits elsewhere, and can be as long as its beginning.
+        if (!run_->record()) co_await memory.grow_to(2 * size(), io::never);
+    }
+    memory.resize(size());
+    co_return all;
 }
 
 task<bool> output_reader::wait(io::deadline until) {

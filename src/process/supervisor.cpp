@@ -16,9 +16,11 @@
 
 namespace sbx::process {
 
-supervisor::supervisor(confine::host_policy host, std::size_t output_budget_bytes)
-    : budget{output_budget_bytes}, host_{std::move(host)},
-      child_signals_{keeper::signal_descriptor({SIGCHLD})}, adopts_orphans_{keeper::adopt_orphans()} {
+supervisor::supervisor(confine::host_policy host, std::size_t output_budget_bytes,
+                       std::size_t memory_budget_bytes)
+    : budget{output_budget_bytes}, memory{std::make_shared<io::budget>(memory_budget_bytes)},
+      host_{std::move(host)}, adopts_orphans_{keeper::adopt_orphans()} {
+    child_signals_.add(SIGCHLD, io::asio::signal_set_base::flags::restart);
     start_helper();
     reap();
 }
@@ -49,9 +51,9 @@ task<bool> supervisor::purge_once(keeper::purge_uid order, io::deadline until) {
     sys::pipe_ends finished = sys::make_pipe();
     sys::set_nonblocking(finished.read);
     ask_helper(order, std::move(finished.write));
-    io::watched_fd answer{std::move(finished.read)};
+    io::descriptor answer = io::watch(std::move(finished.read));
     char done = 0;
-    co_return co_await answer.readable(until) && ::read(answer.raw(), &done, 1) == 1;
+    co_return co_await io::readable(answer, until) && ::read(answer.native_handle(), &done, 1) == 1;
 }
 
 task<> supervisor::purge(keeper::purge_uid order) {
@@ -87,8 +89,9 @@ std::set<pid_t> supervisor::own_processes() const {
 }
 
 void supervisor::reap() {
-    child_signals_.when_readable([this] { reap(); });
-    keeper::take_signal(child_signals_);
+    child_signals_.async_wait([this](auto error, int /*number*/) {
+        if (!error) reap();
+    });
     keeper::reap_children(keeper::on_stop::report_it, [this](pid_t pid, const keeper::exit_status& how) {
         if (WIFSTOPPED(how.status)) {
             if (pid == helper_pid_ || keeper_pids.contains(pid)) ::kill(pid, SIGCONT);

@@ -46,7 +46,7 @@ homes::homes(const std::string& path)
 
 std::vector<files::tree> homes::trees_of(const std::string& id, const settings& chosen) const {
     const std::string home = sys::join_path(path_, id);
-    if (!chosen.private_view) return {{home, home}};
+    if (!chosen.has_private_view()) return {{home, home}};
     std::vector<files::tree> trees{{confine::private_home, home}};
     for (const auto* paths : {&temporary_directories(), &chosen.writable}) {
         for (const std::string& visible : *paths)

@@ -21,13 +21,13 @@ std::vector<std::string> merge_variables(const environment& base, environment ov
     return variables;
 }
 
-void set_shell_line(process::launch_order& order, std::string line) {
+void set_shell_line(process::launch_order& order, const std::string& shell, std::string line) {
     if (line.size() > longest_argument) {
         // The shell reads it from a file instead, which leaves stdin free.
         order.extra_fds.emplace_back(3, sys::make_memory_file("exec 3<&-; " + line));
         line = ". /proc/self/fd/3";
     }
-    order.spawn.argv = {"/bin/sh", "-c", std::move(line)};
+    order.spawn.argv = {shell.empty() ? "/bin/sh" : shell, "-c", std::move(line)};
 }
 
 // exec would refuse these too, but only after the keeper had made copies of them.
@@ -39,7 +39,7 @@ void require_passable(const keeper::spawn& wanted) {
             bytes += one.size() > longest_argument ? most_bytes : one.size() + sizeof(char*);
     }
     if (bytes < most_bytes && wanted.directory.size() < most_bytes) return;
-    process::refuse_to_spawn(wanted, sys::cause::cannot_start, sys::describe_errno(E2BIG));
+    process::refuse_to_spawn(wanted, sys::cause::cannot_start, sys::describe_errno(E2BIG), E2BIG);
 }
 
 void set_identity(keeper::spawn& wanted, const sys::identity& who) {
@@ -63,7 +63,8 @@ process::launch_order plan_launch(exec_request& request, const profile& base, co
     process::launch_order order{
         .spawn = {.own_directories = base.own_directories, .limits = base.limits, .umask = base.umask}};
     if (auto* line = std::get_if<shell_line>(&request.program)) {
-        set_shell_line(order, request.session ? with_exit_trap(line->text) : std::move(line->text));
+        set_shell_line(order, line->shell,
+                       request.session ? with_exit_trap(line->text) : std::move(line->text));
     } else {
         order.spawn.argv = std::get<argument_list>(std::move(request.program));
     }

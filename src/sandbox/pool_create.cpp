@@ -11,9 +11,6 @@
 namespace sbx::sandbox {
 namespace {
 
-// One less than there are workers, so that other sandboxes' file requests are not kept waiting.
-constexpr std::size_t builds_at_once = 3;
-
 task<> fill(const files::tree& tree, const member& who, const member* source) {
     files::copy_order order{.from = tree.visible, .to = tree.real, .new_owner = who.uid};
     if (source != nullptr) {
@@ -27,13 +24,10 @@ task<> fill(const files::tree& tree, const member& who, const member* source) {
     if (!order.old_owner && !std::ranges::contains(who.chosen->writable, tree.visible)) co_return;
     std::optional<files::tree_copy> copy;
     // As the source's work, so that deleting the source ends the copy instead of cutting it short unseen.
-    co_await (order.old_owner ? source->box : who.box)
-        ->work_in_steps(
-            [&] {
-                if (!copy) copy.emplace(order);
-                return copy->step();
-            },
-            io::lane::bulk);
+    co_await (order.old_owner ? source->box : who.box)->work_in_steps([&] {
+        if (!copy) copy.emplace(order);
+        return copy->step();
+    });
 }
 
 }  // namespace
@@ -68,44 +62,45 @@ task<> pool::build_one(member& who, const member* source, std::size_t batch_size
     });
     if (who.uid == 0) co_return;
     who.box = assemble(who, std::move(trees), parent_, options_.passed);
+    who.box->on_command = [this] { guard_.wake(); };
     // A lone sandbox is about to be used. Its keeper starts while the home is being filled.
     if (batch_size == 1) who.box->keeper().warm_up();
     for (const files::tree& tree : who.box->root().trees) co_await fill(tree, who, source);
     co_await io::offload([&] { homes::make_own_directories(who.box->root().trees[0].real, who.uid); });
 }
 
-task<pool::batch> pool::build(settings wanted, std::size_t count) {
+task<> pool::build(settings wanted, std::size_t count, batch& made) {
     const std::shared_ptr<member> source = wanted.from ? find(*wanted.from) : nullptr;
-    if (wanted.from && !source) sys::fail_invalid(deleted_message);
+    if (wanted.from && !source) throw deleted();
     std::optional<sandbox::lease> source_in_use;
     if (source) source_in_use.emplace(source->box, [] {});
 
     const auto chosen = std::make_shared<const settings>(std::move(wanted));
-    batch made;
     for (std::size_t i = std::min(count, options_.capacity - places_taken_); i > 0; --i) {
         const std::string id = sys::random_hex(16);
         // In a view the name has an account, which the source's files may know, as a database's roles do.
-        const std::string account = source && chosen->private_view ? source->account : "sbx-" + id;
+        const std::string account = source && chosen->has_private_view() ? source->account : "sbx-" + id;
         made.push_back(std::make_shared<member>(
             member{.id = id, .token = sys::random_hex(64), .account = account, .chosen = chosen}));
     }
     places_taken_ += made.size();
     std::exception_ptr failure;
     try {
-        co_await io::for_each_index(made.size(), builds_at_once, [&](std::size_t i) {
+        co_await io::for_each_index(made.size(), io::file_workers - 1, [&](std::size_t i) {
             return build_one(*made[i], source.get(), made.size());
         });
         release_places(std::erase_if(made, [](const auto& who) { return who->uid == 0; }));
         // The start-up tried the plain policy. Anything more is tried now, once for the batch.
-        const bool is_plain = !chosen->private_view && !chosen->names_paths() &&
-                              chosen->network == confine::network_access::all;
-        if (!made.empty() && !is_plain) co_await made[0]->box->keeper().verify();
-
+        if (!made.empty()) {
+            const confine::policy& policy = made[0]->box->keeper().policy();
+            if (policy != confine::policy{.uid = policy.uid, .writable = policy.writable})
+                co_await made[0]->box->keeper().verify();
+        }
         if (closed_) sys::fail(sys::cause::exhausted, "the server is shutting down");
     } catch (...) {
         failure = std::current_exception();
     }
-    if (!failure) co_return made;
+    if (!failure) co_return;
     try {
         co_await tear_down_all(std::move(made), process::exit_reason::killed);
     } catch (const std::exception& error) {
@@ -117,7 +112,12 @@ task<pool::batch> pool::build(settings wanted, std::size_t count) {
 task<pool::batch> pool::create(settings wanted, std::size_t count) {
     check_features(wanted, unavailable_);
     if (wanted.names_paths()) co_await io::offload([&] { check_paths(wanted, path_context()); });
-    batch made = co_await build(std::move(wanted), count);
+    batch made;
+    co_await io::shielded(build(std::move(wanted), count, made));
+    if (co_await io::is_cancelled()) {  // Nobody would know of them.
+        co_await io::shielded(tear_down_all(std::exchange(made, {}), process::exit_reason::killed));
+        co_await io::throw_if_cancelled();
+    }
     for (const auto& who : made) {
         members_[who->id] = who;
         log::info("sandbox ", who->id, " created (uid ", who->uid, ")");

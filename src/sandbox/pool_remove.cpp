@@ -7,11 +7,6 @@
 #include <ranges>
 
 namespace sbx::sandbox {
-namespace {
-
-constexpr std::size_t removals_at_once = 3;
-
-}  // namespace
 
 task<> pool::clear_leftovers() {
     const std::map<std::string, uid_t> found = homes_.leftovers(options_.uids);
@@ -43,7 +38,7 @@ task<bool> pool::remove_shared_leftovers(const member& who) {
     if (sys::has_processes(who.uid)) co_return false;
     const time_t since = std::chrono::floor<std::chrono::seconds>(who.owns_files_since).count() -
                          1;  // SysV's clock is coarser still.
-    if (!who.chosen->private_view) co_await parent_.purge({who.uid, options_.uids.spare(), since});
+    if (!who.chosen->has_private_view()) co_await parent_.purge({who.uid, options_.uids.spare(), since});
     if (!who.chosen->uses_host_tmp() && parent_.host().landlock_abi > 0) co_return true;
     co_return (co_await remove_temporary_files_of({who.uid}, who.owns_files_since)).empty();
 }
@@ -52,8 +47,8 @@ task<> pool::clean_up(member& who, process::exit_reason why) {
     if (who.uid == 0) co_return;
     if (who.box) co_await who.box->close(why);
     const bool is_ours_alone = co_await remove_shared_leftovers(who);
-    const bool is_gone =
-        !who.chosen->private_view && co_await io::offload([&] { return homes_.remove_if_untouched(who.id); });
+    const bool is_gone = !who.chosen->has_private_view() &&
+                         co_await io::offload([&] { return homes_.remove_if_untouched(who.id); });
     if (!is_gone) co_await remove_trees(homes_.removal_order(who.id));
     if (is_ours_alone) co_return uids_.give_back(who.uid);
     log::warn("uid ", who.uid, " is retired: it has a process or a temporary file that sandbox ", who.id,
@@ -85,20 +80,20 @@ task<> pool::tear_down_all(batch doomed, process::exit_reason why) {
             failure = std::current_exception();
         }
     };
-    co_await io::for_each_index(doomed.size(), removals_at_once, std::cref(one));
+    co_await io::for_each_index(doomed.size(), io::file_workers - 1, std::cref(one));
     if (failure) std::rethrow_exception(failure);
 }
 
 task<> pool::remove(std::shared_ptr<member> who, process::exit_reason why) {
-    if (members_.erase(who->id) == 0) sys::fail_invalid(deleted_message);
-    co_await tear_down(who, why);
+    if (members_.erase(who->id) == 0) throw deleted();
+    co_await io::shielded(tear_down(who, why));
     log::info("sandbox ", who->id, " deleted");
 }
 
 task<std::size_t> pool::remove(batch doomed, process::exit_reason why) {
     std::erase_if(doomed, [this](const auto& who) { return members_.erase(who->id) == 0; });
     const std::size_t count = doomed.size();
-    co_await tear_down_all(std::move(doomed), why);
+    co_await io::shielded(tear_down_all(std::move(doomed), why));
     if (count > 0) log::info(count, " sandboxes deleted");
     co_return count;
 }

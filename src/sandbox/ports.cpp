@@ -1,10 +1,13 @@
 #include "sbx/sandbox/ports.hpp"
 
 #include "sbx/files/operations.hpp"
+#include "sbx/io/network.hpp"
 #include "sbx/sys/failure.hpp"
 #include "sbx/sys/identity.hpp"
 #include "sbx/sys/socket.hpp"
 #include "sbx/text/strings.hpp"
+
+#include <boost/asio/local/stream_protocol.hpp>
 
 #include <algorithm>
 
@@ -26,9 +29,9 @@ unix_attempt try_unix_socket(const files::path& where) try {
     const sys::acting_as owner{where.under().owner};
     // Through the descriptor, so that it is the very inode that was checked.
     const sys::unique_fd node = files::open(where, O_PATH).file;
-    const auto address = sys::socket_address::unix_path(sys::proc_path(node));
+    const io::asio::local::stream_protocol::endpoint address{sys::proc_path(node)};
     sys::unique_fd socket = sys::own(sys::try_stream_socket(AF_UNIX), "make a socket");
-    if (::connect(socket.raw(), address.data(), address.size()) < 0)
+    if (::connect(socket.raw(), address.data(), static_cast<socklen_t>(address.size())) < 0)
         return {.backlog_is_full = errno == EAGAIN};
     if (sys::peer_uid(socket) != where.under().owner) return {};
     return {std::move(socket)};
@@ -37,19 +40,19 @@ unix_attempt try_unix_socket(const files::path& where) try {
     return {};
 }
 
-task<io::watched_fd> connect_unix(sandbox& box, std::uint16_t port) {
+task<std::optional<io::socket>> connect_unix(sandbox& box, std::uint16_t port) {
     const files::path where = socket_path(box, port);
     for (const io::deadline give_up = io::after(connect_timeout); io::clock::now() < give_up;
          co_await io::sleep_for(5ms)) {
         unix_attempt attempt;
         co_await box.work([&] { attempt = try_unix_socket(where); });
-        if (attempt.socket) co_return io::watched_fd{std::move(attempt.socket)};
+        if (attempt.socket) co_return io::adopt_socket(std::move(attempt.socket), AF_UNIX);
         if (!attempt.backlog_is_full) break;
     }
-    co_return io::watched_fd{};
+    co_return std::nullopt;
 }
 
-task<io::watched_fd> connect_loopback(sandbox& box, std::uint16_t port) {
+task<std::optional<io::socket>> connect_loopback(sandbox& box, std::uint16_t port) {
     for (const int family : {AF_INET, AF_INET6}) {
         sys::unique_fd made;
         if (box.keeper().policy().has_own_loopback()) {
@@ -58,36 +61,15 @@ task<io::watched_fd> connect_loopback(sandbox& box, std::uint16_t port) {
             sys::fail_with(errno, "make a socket");
         }
         if (!made) continue;
-        const auto address = sys::socket_address::loopback(family, port);
-        if (::connect(made.raw(), address.data(), address.size()) < 0 && errno != EINPROGRESS) continue;
-        io::watched_fd socket{std::move(made)};
-        if (!co_await socket.writable(io::after(connect_timeout))) continue;
-        // With nobody listening, a socket that happens to be given the same port connects to itself.
-        const bool connected =
-            ::connect(socket.raw(), address.data(), address.size()) == 0 || errno == EISCONN;
-        if (connected && sys::socket_address::bound_to(socket).to_string() != address.to_string())
-            co_return socket;
+        const io::endpoint address{io::parse_address(family == AF_INET ? "127.0.0.1" : "::1").value(), port};
+        if (auto socket = co_await io::connect(std::move(made), address, connect_timeout)) co_return socket;
     }
-    co_return io::watched_fd{};
+    co_return std::nullopt;
 }
 
 bool is_only_listener(uid_t uid, std::uint16_t port) {
     const std::vector<uid_t> owners = sys::listener_uids(port);
     return !owners.empty() && std::ranges::all_of(owners, [uid](uid_t owner) { return owner == uid; });
-}
-
-}  // namespace
-
-task<io::watched_fd> connect_to_port(sandbox& box, std::uint16_t port) {
-    const std::optional<uid_t> uid = box.root().owner;
-    if (!uid) co_return co_await connect_loopback(box, port);
-    if (io::watched_fd socket = co_await connect_unix(box, port)) co_return socket;
-    const confine::policy& policy = box.keeper().policy();
-    if (policy.has_own_loopback()) co_return co_await connect_loopback(box, port);
-    if (!policy.may_listen || !is_only_listener(*uid, port)) co_return io::watched_fd{};
-    io::watched_fd socket = co_await connect_loopback(box, port);
-    // Again, in case a sibling took the port in between.
-    co_return socket&& is_only_listener(*uid, port) ? std::move(socket) : io::watched_fd{};
 }
 
 std::string describe_port(const sandbox& box, std::uint16_t port) {
@@ -97,6 +79,38 @@ std::string describe_port(const sandbox& box, std::uint16_t port) {
         policy.may_listen || policy.has_own_loopback() ? text::cat("TCP port ", port, " or ") : "";
     return text::cat("nothing of this sandbox listens on ", tcp, "the unix socket ",
                      socket_path(box, port).shown());
+}
+
+}  // namespace
+
+task<std::optional<io::socket>> try_port(sandbox& box, std::uint16_t port) {
+    const std::optional<uid_t> uid = box.root().owner;
+    if (!uid) co_return co_await connect_loopback(box, port);
+    if (auto socket = co_await connect_unix(box, port)) co_return socket;
+    const confine::policy& policy = box.keeper().policy();
+    if (policy.has_own_loopback()) co_return co_await connect_loopback(box, port);
+    if (!policy.may_listen || !is_only_listener(*uid, port)) co_return std::nullopt;
+    auto socket = co_await connect_loopback(box, port);
+    // Again, in case a sibling took the port in between.
+    if (socket && !is_only_listener(*uid, port)) socket.reset();
+    co_return socket;
+}
+
+task<io::socket> connect_to_port(sandbox& box, std::uint16_t port) {
+    std::optional<io::socket> socket = co_await try_port(box, port);
+    box.require_open();
+    if (!socket)
+        sys::fail(sys::cause::unreachable,
+                  text::cat("cannot reach port ", port, ": ", describe_port(box, port)));
+    co_return *std::move(socket);
+}
+
+task<bool> until_port_answers(sandbox& box, std::uint16_t port, io::deadline until) {
+    while (!co_await try_port(box, port)) {
+        if (io::clock::now() >= until) co_return false;
+        co_await io::sleep_for(std::min<io::clock::duration>(10ms, until - io::clock::now()));
+    }
+    co_return true;
 }
 
 }  // namespace sbx::sandbox

@@ -1,13 +1,33 @@
 #include "sbx/sandbox/sandbox.hpp"
 
+#include "sbx/confine/privileges.hpp"
 #include "sbx/sandbox/launch.hpp"
 #include "sbx/sys/failure.hpp"
 #include "sbx/text/strings.hpp"
 
+#include <boost/asio/bind_cancellation_slot.hpp>
+#include <boost/scope/scope_exit.hpp>
+
+#include <unistd.h>
+
 namespace sbx::sandbox {
 
+sys::failure deleted() {
+    return {sys::cause::sandbox_deleted, "sandbox has been deleted"};
+}
+
+bool can_change_user() {
+    using enum confine::capability;
+    return confine::missing_capabilities({chown, setuid, setgid}).empty();
+}
+
 sandbox::sandbox(std::shared_ptr<process::keeper_slot> keeper, files::root root, profile base)
-    : keeper_{std::move(keeper)}, root_{std::move(root)}, base_{std::move(base)} {}
+    : keeper_{std::move(keeper)}, root_{std::move(root)}, base_{std::move(base)},
+      memory_{keeper_->parent().memory},
+      job_slots_{io::context(), root_.owner ? io::file_workers - 1U : SIZE_MAX} {
+    // One with an owner has neighbours, so it gets only a share of the workers and of the memory.
+    if (root_.owner) memory_ = std::make_shared<io::budget>(memory_->limit / 4, memory_.get());
+}
 
 sandbox::lease::lease(std::shared_ptr<sandbox> box, std::function<void()> on_close) : box_{std::move(box)} {
     box_->require_open();
@@ -20,7 +40,7 @@ sandbox::lease::~lease() {
 }
 
 void sandbox::require_open() const {
-    if (closed_) sys::fail_invalid(deleted_message);
+    if (closed_) throw deleted();
 }
 
 std::optional<running> sandbox::attach(const process::label& name) {
@@ -43,9 +63,11 @@ running sandbox::start(exec_request request, const std::optional<sys::account>& 
     if (auto attached = attach(request.name)) return *std::move(attached);
 
     const std::string session = request.session.value_or("");
-    const bool saves_session = request.session && std::holds_alternative<shell_line>(request.program);
+    auto* const line = std::get_if<shell_line>(&request.program);
+    const bool saves_session = request.session && line != nullptr;
     const session_state* earlier = request.session ? sessions_.find(session) : nullptr;
     const environment& inherited = earlier != nullptr ? earlier->env : base_.env;
+    if (line != nullptr && line->shell.empty() && earlier != nullptr) line->shell = earlier->shell;
     add_implied_variables(request, inherited, user);
     const auto lent = saves_session ? lent_variables(request.env, inherited) : std::vector<lent_variable>{};
     process::launch_order order = plan_launch(request, base_, earlier, user);
@@ -59,50 +81,62 @@ running sandbox::start(exec_request request, const std::optional<sys::account>& 
     running started{request.listed ? commands_.add(std::move(request.name), run) : nullptr,
                     process::output_reader::lead(run)};
     const auto on_end = [self = shared_from_this(), entry = started.entry, session, state, lent,
+                         shell = saves_session ? line->shell : "",
                          chose_cwd = request.cwd.has_value()](const process::command& ended) {
         const auto& record = ended.record();
         if (entry) record ? self->commands_.note_finished(*entry) : self->commands_.forget(*entry);
         if (state && record && record->reason == process::exit_reason::exited)
-            self->sessions_.update(session, *state, entry->sequence, lent);
+            self->sessions_.update(session, *state, entry->sequence, shell, lent);
         if (ended.failed_on_directory() && !chose_cwd) self->sessions_.forget_directory(session);
     };
+    on_command();
     run->start(std::move(order), on_end);
     return started;
 }
 
-task<running> sandbox::run(exec_request request, std::function<bool()> client_has_left) {
-    if (!request.name.id.empty()) client_has_left = nullptr;  // It survives its client.
+task<sys::account> sandbox::find_user(const std::string& name) {
+    if (base_.uid)
+        sys::fail_invalid("field 'user' is for dedicated mode; a pool sandbox has a uid of its own");
     std::optional<sys::account> user;
-    if (request.user) {
-        co_await work([&] { user = sys::find_account(*request.user); });
-        if (!user) sys::fail_invalid(text::cat("user ", text::quoted(*request.user), " does not exist"));
-    }
+    co_await work([&] { user = sys::find_account(name); });
+    if (!user) sys::fail_invalid(text::cat("user ", text::quoted(name), " does not exist"));
+    if (user->ids.uid != ::geteuid() && !can_change_user())
+        sys::fail_invalid("field 'user' needs root: the server cannot become " + text::quoted(name));
+    co_return *std::move(user);
+}
+
+task<running> sandbox::run(exec_request request) {
+    const bool survives_client = !request.name.id.empty();
+    std::optional<sys::account> user;
+    if (request.user) user = co_await find_user(*request.user);
     running started = start(std::move(request), user);
     try {
-        co_await started.output.run().until_started(std::move(client_has_left));
+        co_await started.output.run().until_started();
     } catch (const sys::failure&) {
+        // A start that hangs holds up the keeper's other commands.
+        if (!survives_client) started.output.run().abandon();
         require_open();
         throw;
     }
     co_return started;
 }
 
-task<> sandbox::work(std::function<void()> job, io::lane where) {
-    require_open();
+task<> sandbox::work(std::function<void()> job) {
+    if (!job_slots_.try_send(boost::system::error_code{}))
+        co_await job_slots_.async_send(
+            boost::system::error_code{},
+            io::asio::bind_cancellation_slot(io::asio::cancellation_slot{}, io::asio::deferred));
     ++jobs_;
-    std::exception_ptr escaped;
-    try {
-        co_await io::offload(std::move(job), where);
-    } catch (...) {
-        escaped = std::current_exception();
-    }
-    if (--jobs_ == 0 && closed_) closing_.notify();
-    if (escaped) std::rethrow_exception(escaped);
+    const boost::scope::scope_exit done{[this] {
+        job_slots_.try_receive([](boost::system::error_code /*none*/) {});
+        if (--jobs_ == 0 && closed_) closing_.notify();
+    }};
+    require_open();
+    co_await io::offload(std::move(job));
 }
 
-task<> sandbox::work_in_steps(std::function<bool()> step, io::lane first) {
-    io::lane where = first;
-    for (bool more = true; more; where = io::lane::bulk) co_await work([&] { more = step(); }, where);
+task<> sandbox::work_in_steps(std::function<bool()> step) {
+    for (bool more = true; more;) co_await work([&] { more = step(); });
 }
 
 task<bool> sandbox::until_idle(io::clock::duration timeout) {

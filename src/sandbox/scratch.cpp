@@ -20,16 +20,13 @@ task<std::set<uid_t>> remove_each(const std::vector<std::string>& paths,
     std::set<uid_t> left;
     auto next = paths.begin();
     while (next != paths.end()) {
-        const io::lane where = current ? io::lane::bulk : io::lane::brief;
-        co_await io::offload(
-            [&] {
-                for (; next != paths.end(); ++next, current.reset()) {
-                    if (!current) current = begin(*next);
-                    if (current->step()) return;
-                    left.insert(current->owners_left().begin(), current->owners_left().end());
-                }
-            },
-            where);
+        co_await io::offload([&] {
+            for (; next != paths.end(); ++next, current.reset()) {
+                if (!current) current = begin(*next);
+                if (current->step()) return;
+                left.insert(current->owners_left().begin(), current->owners_left().end());
+            }
+        });
     }
     co_return left;
 }

@@ -38,12 +38,13 @@ const session_state* sessions::find(std::string_view name) const {
 }
 
 void sessions::update(const std::string& name, sys::fd_view written, std::uint64_t sequence,
-                      const std::vector<lent_variable>& lent) {
+                      const std::string& shell, const std::vector<lent_variable>& lent) {
     if (const session_state* known = find(name); known != nullptr && known->left_by > sequence) return;
     const std::string dump = sys::read_at(written, 0, most_state_bytes, "a session");
     const std::size_t divide = dump.rfind('\0');
     if (divide == dump.npos || dump.size() == most_state_bytes || !dump.ends_with('\n')) return;
     session_state state{.directory = dump.substr(divide + 1, dump.size() - divide - 2),
+                        .shell = shell,
                         .bytes = dump.size(),
                         .left_by = sequence};
     for (std::string_view rest = std::string_view{dump}.substr(0, divide); !rest.empty();) {

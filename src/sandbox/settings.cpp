@@ -65,9 +65,9 @@ void check_features(const settings& wanted, const obstacles& missing) {
         if (found != missing.end())
             sys::fail_invalid(text::cat("this host cannot enforce ", request, ": ", found->second));
     };
-    if (wanted.private_view) require("private_view", "view \"private\"");
+    if (wanted.has_private_view()) require("private_view", "view \"private\"");
     if (wanted.uses_host_tmp()) require("shared_tmp", "shared_tmp");
-    if (!wanted.writable.empty() && !wanted.private_view) {
+    if (!wanted.writable.empty() && !wanted.has_private_view()) {
         require("private_view", "writable, which needs view \"private\"");
         sys::fail_invalid("writable needs view \"private\"");
     }

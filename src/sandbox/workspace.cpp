@@ -75,6 +75,8 @@ workspace::workspace(process::supervisor& parent, const std::string& base, task_
     const bool inherits_group = (sys::status_of(lock_).st_mode & S_ISGID) != 0;
     if (host.run_uid != 0)
         root_.new_owner = {host.run_uid, inherits_group ? static_cast<gid_t>(-1) : host.run_gid};
+    base_ = std::make_shared<sandbox>(
+        std::make_shared<process::keeper_slot>(parent, confine::policy{}, std::nullopt), root_, profile{});
 }
 
 task<> workspace::open() {
@@ -121,7 +123,7 @@ task<> workspace::give_to_runs(std::string directory) {
         }
         return tree.emplace(directory, host.run_uid, host.run_gid).step();
     });
-    while (more) more = co_await io::offload([&] { return tree.value().step(); }, io::lane::bulk);
+    while (more) more = co_await io::offload([&] { return tree.value().step(); });
 }
 
 task<> workspace::prepare(one_shot& run, run_setup setup) {

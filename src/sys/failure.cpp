@@ -18,6 +18,9 @@ cause cause_of(int code) noexcept {
         case ENOBUFS:
         case EAGAIN:
         case ETOOMANYREFS: return cause::exhausted;
+        case EIO:
+        case EUCLEAN:
+        case EFAULT: return cause::internal;
         default: return cause::invalid;
     }
 }
@@ -31,21 +34,40 @@ std::string describe_errno(int code) {
     return std::generic_category().message(code);
 }
 
+std::string_view errno_name(int code) noexcept {
+    // In the order of their numbers, from 1. musl has no `strerrorname_np`.
+    std::string_view names = "EPERM ENOENT ESRCH EINTR EIO ENXIO E2BIG ENOEXEC EBADF ECHILD EAGAIN ENOMEM "
+                             "EACCES EFAULT ENOTBLK EBUSY "
+                             "EEXIST EXDEV ENODEV ENOTDIR EISDIR EINVAL ENFILE EMFILE ENOTTY ETXTBSY EFBIG "
+                             "ENOSPC ESPIPE EROFS EMLINK "
+                             "EPIPE EDOM ERANGE EDEADLK ENAMETOOLONG ENOLCK ENOSYS ENOTEMPTY ELOOP";
+    for (int number = 1; !names.empty(); ++number) {
+        if (const std::string_view name = text::take_until(names, ' '); number == code) return name;
+    }
+    switch (code) {
+        case EOPNOTSUPP: return "EOPNOTSUPP";
+        case ENOTCONN: return "ENOTCONN";
+        case ESTALE: return "ESTALE";
+        case EDQUOT: return "EDQUOT";
+        default: return "";
+    }
+}
+
 failure system_failure(int code, std::string_view operation, std::string_view operand) {
     const std::string subject = operand.empty() ? "" : " " + text::quoted(operand);
-    return {cause_of(code), text::cat("cannot ", operation, subject, ": ", describe_errno(code))};
+    return {cause_of(code), text::cat("cannot ", operation, subject, ": ", describe_errno(code)), code};
 }
 
 failure current_failure() try { throw; } catch (const failure& error) {
     return error;
 } catch (const std::bad_alloc&) {
-    return {cause::exhausted, "the server is out of memory"};
+    return {cause::exhausted, "the server is out of memory", ENOMEM};
 } catch (const std::exception& error) {
-    return {cause::exhausted, error.what()};
+    return {cause::internal, text::cat("internal error: ", error.what())};
 }
 
-void fail(cause kind, const std::string& message) {
-    throw failure{kind, message};
+void fail(cause kind, const std::string& message, int error_number) {
+    throw failure{kind, message, error_number};
 }
 
 void fail_invalid(const std::string& message) {

@@ -7,7 +7,10 @@
 #include <spdlog/sinks/stdout_sinks.h>
 
 #include <algorithm>
+#include <condition_variable>
 #include <ctime>
+#include <list>
+#include <thread>
 
 namespace sbx::log {
 namespace {
@@ -41,6 +44,30 @@ spdlog::logger& logger() {
     return instance;
 }
 
+// spdlog's own queue is allocated whole at the start, and cannot be flushed with a time limit.
+struct {
+    std::mutex mutex;
+    std::condition_variable changed;
+    std::list<std::tuple<spdlog::log_clock::time_point, level, std::string>> lines;
+    std::size_t bytes = 0;
+    std::size_t dropped = 0;
+} queue;
+
+void write_queued_lines() {
+    for (std::unique_lock lock{queue.mutex};; queue.changed.notify_all()) {
+        queue.changed.wait(lock, [] { return !queue.lines.empty(); });
+        const auto& [time, severity, line] = queue.lines.front();
+        const std::size_t dropped = std::exchange(queue.dropped, 0);
+        lock.unlock();
+        if (dropped > 0)
+            logger().warn("{} log lines were dropped: they came faster than they were read", dropped);
+        logger().log(time, {}, translate(severity), line);
+        lock.lock();
+        queue.bytes -= line.size();
+        queue.lines.pop_front();
+    }
+}
+
 }  // namespace
 
 std::optional<level> parse_level(std::string_view name) {
@@ -59,6 +86,12 @@ void configure(level threshold, const std::optional<std::string>& directory) {
     }
     logger().set_pattern("%Y-%m-%dT%H:%M:%S.%eZ %l %v", spdlog::pattern_time_type::utc);
     logger().set_level(translate(threshold));
+    std::thread{write_queued_lines}.detach();
+}
+
+void flush() {
+    std::unique_lock lock{queue.mutex};
+    queue.changed.wait_for(lock, std::chrono::seconds{1}, [] { return queue.lines.empty(); });
 }
 
 bool enabled(level severity) noexcept {
@@ -66,8 +99,19 @@ bool enabled(level severity) noexcept {
 }
 
 void write(level severity, std::string line) noexcept {
+    constexpr std::size_t max_queued_bytes = 1 << 20;
+    if (!enabled(severity)) return;
     std::ranges::replace_if(line, [](unsigned char c) { return c < 0x20 || c == 0x7F; }, '?');
-    logger().log(translate(severity), spdlog::string_view_t{line});
+    const std::scoped_lock lock{queue.mutex};
+    ++queue.dropped;
+    if (queue.bytes >= max_queued_bytes) return;
+    try {
+        queue.bytes +=
+            std::get<2>(queue.lines.emplace_back(spdlog::log_clock::now(), severity, std::move(line))).size();
+        --queue.dropped;
+        queue.changed.notify_all();
+    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): it has been counted.
+    }
 }
 
 }  // namespace sbx::log

@@ -1,14 +1,11 @@
 #include "sbx/sys/socket.hpp"
 
 #include "sbx/sys/failure.hpp"
-#include "sbx/text/strings.hpp"
 
-#include <arpa/inet.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/ioctl.h>
-#include <sys/un.h>
 
 #include <linux/inet_diag.h>
 #include <linux/netlink.h>
@@ -59,76 +56,7 @@ void collect_listeners(fd_view diagnostics, std::uint8_t family, std::uint16_t p
     }
 }
 
-unique_fd bind_to(const std::string& host, std::uint16_t port, std::string_view operation) {
-    const auto address = socket_address::parse(host, port);
-    if (!address) fail_invalid(text::cat("cannot listen on ", text::quoted(host), ": not an IP address"));
-    const std::string shown = address->to_string();
-    unique_fd socket = own(try_stream_socket(address->family()), operation, shown);
-    set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
-    if (address->family() == AF_INET6) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
-    check(::bind(socket.raw(), address->data(), address->size()), operation, shown);
-    return socket;
-}
-
 }  // namespace
-
-template <class Address>
-socket_address socket_address::from(const Address& address) noexcept {
-    socket_address made;
-    std::memcpy(&made.storage_, &address, sizeof address);
-    made.size_ = sizeof address;
-    return made;
-}
-
-std::optional<socket_address> socket_address::parse(std::string_view host, std::uint16_t port) {
-    if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
-    const std::string numeric{text::equal_ignoring_case(host, "localhost") ? "127.0.0.1" : host};
-    sockaddr_in v4{.sin_family = AF_INET, .sin_port = htons(port)};
-    if (::inet_pton(AF_INET, numeric.c_str(), &v4.sin_addr) == 1) return from(v4);
-    sockaddr_in6 v6{.sin6_family = AF_INET6, .sin6_port = htons(port)};
-    if (::inet_pton(AF_INET6, numeric.c_str(), &v6.sin6_addr) == 1) return from(v6);
-    return std::nullopt;
-}
-
-socket_address socket_address::loopback(int family, std::uint16_t port) {
-    if (family == AF_INET)
-        return from(sockaddr_in{
-            .sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}});
-    return from(
-        sockaddr_in6{.sin6_family = AF_INET6, .sin6_port = htons(port), .sin6_addr = in6addr_loopback});
-}
-
-socket_address socket_address::unix_path(const std::string& path) {
-    sockaddr_un address{.sun_family = AF_UNIX};
-    path.copy(address.sun_path, sizeof address.sun_path - 1);
-    return from(address);
-}
-
-socket_address socket_address::bound_to(fd_view socket) {
-    socket_address made;
-    check(::getsockname(socket.raw, reinterpret_cast<sockaddr*>(&made.storage_), &made.size_),
-          "name a socket");
-    return made;
-}
-
-std::uint16_t socket_address::port() const noexcept {
-    return ntohs(copy_from<sockaddr_in>(&storage_).sin_port);  // It lies at the same place in both families.
-}
-
-bool socket_address::is_loopback() const {
-    const std::string shown = to_string();
-    return shown.starts_with("127.") || shown.starts_with("[::1]");
-}
-
-std::string socket_address::to_string() const {
-    char host[INET6_ADDRSTRLEN];
-    if (family() == AF_INET) {
-        const auto v4 = copy_from<sockaddr_in>(&storage_);
-        return text::cat(::inet_ntop(AF_INET, &v4.sin_addr, host, sizeof host), ":", ntohs(v4.sin_port));
-    }
-    const auto v6 = copy_from<sockaddr_in6>(&storage_);
-    return text::cat("[", ::inet_ntop(AF_INET6, &v6.sin6_addr, host, sizeof host), "]:", ntohs(v6.sin6_port));
-}
 
 unique_fd try_stream_socket(int family) noexcept {
     unique_fd made{::socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)};
@@ -136,23 +64,11 @@ unique_fd try_stream_socket(int family) noexcept {
     return made;
 }
 
-listening listen_on(const std::optional<std::string>& host, std::uint16_t port, other_addresses others) {
-    const std::string everywhere = try_stream_socket(AF_INET6) ? "::" : "0.0.0.0";
-    unique_fd reservation;
-    if (others == other_addresses::reserved) {
-        reservation = bind_to(everywhere, port, "reserve the port on every address, to listen on");
-        port = socket_address::bound_to(reservation).port();
-    }
-    unique_fd listener = bind_to(host.value_or(everywhere), port, "listen on");
-    // Connections inherit these, so a client that vanishes from a quiet one is noticed within two minutes.
-    set_option(listener, SOL_SOCKET, SO_KEEPALIVE, 1);
-    set_option(listener, IPPROTO_TCP, TCP_KEEPIDLE, 60);
-    set_option(listener, IPPROTO_TCP, TCP_KEEPINTVL, 10);
-    set_option(listener, IPPROTO_TCP, TCP_KEEPCNT, 6);
-    check(::listen(listener.raw(), 1 << 16), "listen on", socket_address::bound_to(listener).to_string());
-    // Two sockets can share a port while both allow that and at most one listens. From now on none can join.
-    if (reservation) set_option(reservation, SOL_SOCKET, SO_REUSEADDR, 0);
-    return {std::move(listener), std::move(reservation)};
+void keep_alive(fd_view socket) noexcept {
+    set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
+    set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, 60);
+    set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, 10);
+    set_option(socket, IPPROTO_TCP, TCP_KEEPCNT, 6);
 }
 
 bool has_hung_up(fd_view socket) noexcept {

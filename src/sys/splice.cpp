@@ -10,18 +10,18 @@
 
 namespace sbx::sys {
 
-conduit::conduit() : ends_{make_pipe()} {
+splice_pipe::splice_pipe() : ends_{make_pipe()} {
     enlarge_pipe(ends_.write);
 }
 
-progress conduit::fill(fd_view socket, std::size_t limit) {
+progress splice_pipe::fill(fd_view socket, std::size_t limit) {
     const ssize_t got = ::splice(socket.raw, nullptr, ends_.write.raw(), nullptr,
                                  std::min(limit, large_pipe_bytes), SPLICE_F_NONBLOCK);
     if (got > 0) return {static_cast<std::size_t>(got), progress::state::more};
     return {0, got < 0 && errno == EAGAIN ? progress::state::blocked : progress::state::source_ended};
 }
 
-std::string conduit::pour(fd_view to, off_t* position, std::size_t held) {
+std::string splice_pipe::pour(fd_view to, off_t* position, std::size_t held) {
     // Given more than this at once, older gVisor sends a socket the first part again and again.
     const std::size_t max_step = position == nullptr ? 64 << 10 : held;
     while (held > 0) {
@@ -45,8 +45,8 @@ std::string conduit::pour(fd_view to, off_t* position, std::size_t held) {
     return left;
 }
 
-progress conduit::socket_to_file(fd_view socket, fd_view file, std::uint64_t offset, std::size_t limit,
-                                 std::string_view name) {
+progress splice_pipe::socket_to_file(fd_view socket, fd_view file, std::uint64_t offset, std::size_t limit,
+                                     std::string_view name) {
     std::size_t moved = 0;
     while (moved < limit) {
         const progress filled = fill(socket, limit - moved);
@@ -60,7 +60,7 @@ progress conduit::socket_to_file(fd_view socket, fd_view file, std::uint64_t off
     return {moved, progress::state::more};
 }
 
-progress conduit::socket_to_socket(fd_view from, fd_view to, std::size_t limit, std::string& unsent) {
+progress splice_pipe::socket_to_socket(fd_view from, fd_view to, std::size_t limit, std::string& unsent) {
     constexpr std::size_t most_unsent = 256 << 10;
     const progress filled = fill(from, std::min(limit, most_unsent));
     unsent = filled.bytes > 0 ? pour(to, nullptr, filled.bytes) : std::string{};

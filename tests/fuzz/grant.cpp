@@ -1,7 +1,7 @@
 // The input is tried as a grant, as the payload of a well-signed one, and as a request to be signed.
 
 #include "sbx/auth/grant.hpp"
-#include "sbx/api/grant_claims.hpp"
+#include "sbx/api/grant/claims.hpp"
 
 #include "support/target.hpp"
 

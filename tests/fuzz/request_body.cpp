@@ -1,7 +1,7 @@
 // What an exec or create body is parsed into must be safe to hand to the kernel, and within its bounds.
 
-#include "sbx/api/exec_body.hpp"
-#include "sbx/api/handlers.hpp"
+#include "sbx/api/native/create_fields.hpp"
+#include "sbx/api/native/exec_body.hpp"
 #include "sbx/text/strings.hpp"
 
 #include "support/target.hpp"
@@ -59,7 +59,7 @@ void check_create(const api::json_fields& body, const sandbox::settings& chosen)
     // A policy is enforced or refused, never ignored.
     require(text::equal_ignoring_case(body.text("network").value_or("all"), api::name_of(chosen.network)));
     require(text::equal_ignoring_case(body.text("view").value_or("shared"),
-                                      chosen.private_view ? "private" : "shared"));
+                                      chosen.has_private_view() ? "private" : "shared"));
     require(chosen.listen == body.flag("listen").value_or(false));
     require(chosen.shared_tmp == body.flag("shared_tmp").value_or(false));
 }

@@ -1,4 +1,4 @@
-#include "sbx/api/grant_claims.hpp"
+#include "sbx/api/grant/claims.hpp"
 #include "sbx/auth/crypto.hpp"
 #include "sbx/auth/grant.hpp"
 #include "sbx/sys/fd.hpp"

@@ -1,6 +1,6 @@
-#include "sbx/api/grant_service.hpp"
+#include "sbx/api/grant/service.hpp"
+#include "sbx/api/native/service.hpp"
 #include "sbx/api/openapi.hpp"
-#include "sbx/api/token_service.hpp"
 #include "sbx/text/strings.hpp"
 
 #include <gtest/gtest.h>

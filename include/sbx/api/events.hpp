@@ -8,7 +8,7 @@
 
 namespace sbx::api {
 
-// One way to write a command's events: NDJSON, SSE, or one JSON answer at the end.
+// One way to write a command's events: NDJSON or SSE.
 class renderer {
 public:
     renderer() = default;
@@ -17,48 +17,26 @@ public:
     virtual ~renderer() = default;
 
     virtual void output(std::string& out, const process::piece& part) = 0;
-    virtual void ping(std::string& /*out*/) {}
-};
-
-// Writes nothing, and keeps both streams for an answer at the end.
-class collector final : public renderer {
-public:
-    void output(std::string& out, const process::piece& part) override;
-
-    std::size_t size() const noexcept { return standard_output.size() + standard_error.size(); }
-
-    std::string standard_output;
-    std::string standard_error;
-    bool saw_gap = false;
+    virtual void ping(std::string& out) = 0;
 };
 
 enum class read_until : std::uint8_t { exit, caught_up };
 
 // Sends what `style` writes, as the output comes. The last of it is left in `out`, for the caller to
-// send with the exit. Throws if the client leaves.
+// send with the exit.
 task<> pump_events(http::exchange& request, process::output_reader& reader, renderer& style, std::string& out,
                    read_until end = read_until::exit);
 
-// Kills a command and its descendants, unless it has been seen through to its end.
-class kill_unless_delivered {
-public:
-    explicit kill_unless_delivered(process::command& run) : run_{run.shared_from_this()} {}
-    kill_unless_delivered(const kill_unless_delivered&) = delete;
-    kill_unless_delivered& operator=(const kill_unless_delivered&) = delete;
-    ~kill_unless_delivered();
+enum class data_form : std::uint8_t { text, base64 };
+inline data_form form_of(const process::command& run) noexcept {
+    return run.has_text_output() ? data_form::text : data_form::base64;
+}
 
-    void release() noexcept { run_.reset(); }
+// Appends output as a JSON string.
+void write_data(std::string& out, std::string_view bytes, data_form form);
 
-private:
-    std::shared_ptr<process::command> run_;
-};
-
-// Gives part of a request's body to a command. Returns false if its stdin has closed. Throws if the client
-// leaves.
-task<bool> feed_input(http::exchange& request, process::input& input, std::string_view part);
-
-// Polls `done`, which waits a moment itself, until it holds or the time is up. Throws if the client leaves.
-task<bool> wait_for_client(http::exchange& request, double seconds,
-                           std::function<task<bool>(io::deadline)> done);
+// The same inside a JSON answer. Long output is sent on the way, since escaping can make it six times longer.
+task<> send_data(http::exchange& request, std::string& out, std::string_view bytes, data_form form);
+task<> send_rest(http::exchange& request, std::string_view out);
 
 }  // namespace sbx::api

@@ -6,7 +6,6 @@
 #include <nlohmann/json_fwd.hpp>
 
 #include <cstdint>
-#include <initializer_list>
 #include <memory>
 #include <optional>
 #include <string>
@@ -25,7 +24,7 @@ public:
     // An empty document is `{}`. `what` names it in errors.
     static json_fields parse(std::string_view document, std::string_view what = "the request body");
 
-    void allow_only(std::initializer_list<std::string_view> names) const;
+    void allow_only(const std::vector<std::string_view>& names) const;
     [[noreturn]] void refuse(std::string_view name, std::string_view why) const;
 
     bool has(std::string_view name) const { return find(name) != nullptr; }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "sbx/api/token_service.hpp"
+#include "sbx/api/native/service.hpp"
 #include "sbx/app/settings.hpp"
 #include "sbx/http/server.hpp"
 #include "sbx/process/supervisor.hpp"
@@ -20,7 +20,7 @@ public:
 
     process::supervisor& parent() noexcept { return parent_; }
     api::token_host token_host(const token_settings& access) const;
-    bool is_on_loopback() const noexcept { return address_.is_loopback(); }
+    bool is_on_loopback() const noexcept { return address_.address().is_loopback(); }
 
     // The soft limit on descriptors from before the server raised its own.
     const confine::resource_limit& inherited_descriptor_limit() const noexcept { return descriptor_limit_; }
@@ -37,17 +37,16 @@ public:
     task<> serve(http::service& api, mode current);
 
 private:
-    void watch_signals();
     task<> stop_when_idle(std::function<task<>()> until_idle);
     task<> shut_down(const mode& current);
     task<> exit_if_stuck();
     [[noreturn]] void exit() const;
 
     confine::resource_limit descriptor_limit_;
-    io::watched_fd signals_;
+    io::asio::basic_signal_set<io::executor> signals_{io::context(), SIGTERM, SIGINT};
     process::supervisor parent_;
-    sys::listening port_;
-    sys::socket_address address_;
+    io::listener port_;
+    io::endpoint address_;
     http::server server_;
     std::string stop_reason_;
     io::event stopping_;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "sbx/api/grant_service.hpp"
+#include "sbx/api/grant/service.hpp"
 #include "sbx/app/variables.hpp"
 #include "sbx/sandbox/pool.hpp"
 #include "sbx/sys/log.hpp"
@@ -59,6 +59,7 @@ struct settings {
     listen_settings listen;
     std::size_t max_connections = 0;
     std::size_t output_budget_bytes = 0;
+    std::size_t memory_budget_bytes = 0;
     int landlock_abi = 0;
     log::level log_level = log::level::info;
     std::optional<std::string> log_directory;

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <string>
+#include <utility>
 #include <vector>
 
 // What confines a command, as plain values. The server builds them and other processes apply them;
@@ -37,10 +38,14 @@ struct bind_mount {
     std::string source;
     std::string target;
 
+    bool operator==(const bind_mount&) const = default;
     void fields(auto& visit) { visit(source, target); }
 };
 
 enum class network_access : std::uint8_t { all, none };
+
+// How that is enforced.
+enum class network_plan : std::uint8_t { shared, own_loopback, cut };
 
 inline constexpr const char* private_home = "/home/sandbox";
 
@@ -56,7 +61,15 @@ struct policy {
     std::vector<bind_mount> binds;  // Parents come first.
     std::string account;            // The name that the view's /etc/passwd gives to `uid`.
 
-    bool has_own_loopback() const noexcept { return private_view && network == network_access::none; }
+    network_plan plan() const noexcept {
+        switch (network) {
+            case network_access::all: return network_plan::shared;
+            case network_access::none: return private_view ? network_plan::own_loopback : network_plan::cut;
+        }
+        std::unreachable();
+    }
+    bool has_own_loopback() const noexcept { return plan() == network_plan::own_loopback; }
+    bool operator==(const policy&) const = default;
     void fields(auto& visit) {
         visit(uid, network, may_listen, readable, writable, private_view, reads_image, binds, account);
     }

@@ -1,11 +1,10 @@
 #pragma once
 
 #include "sbx/http/parser.hpp"
-#include "sbx/io/watched_fd.hpp"
+#include "sbx/io/descriptor.hpp"
 #include "sbx/sys/failure.hpp"
 #include "sbx/sys/socket.hpp"
 
-#include <array>
 #include <memory>
 #include <optional>
 #include <string>
@@ -14,16 +13,21 @@
 namespace sbx::http {
 
 inline constexpr auto head_timeout = 10s;  // From the connect, or from a later head's first byte.
+inline constexpr auto stranger_write_timeout = 10s;
 inline constexpr auto body_timeout = 60s;  // For each read of a client's body.
 
 // The other end of one connection: a client, or the backend of a proxied request. It holds no
 // buffer while idle.
 class peer {
 public:
-    enum class role : std::uint8_t { client, backend };
-    peer(io::watched_fd socket, role kind) : socket_{std::move(socket)}, role_{kind} {}
+    enum class role : std::uint8_t { stranger, client, backend };  // A stranger has not authenticated yet.
+    peer(io::socket socket, role kind);
     peer(const peer&) = delete;
     peer& operator=(const peer&) = delete;
+
+    io::socket& socket() noexcept { return socket_; }
+    bool is_stranger() const noexcept { return role_ == role::stranger; }
+    void note_authenticated() noexcept { role_ = role::client; }
 
     // Returns false if the connection ended, or `first_byte_by` passed, before a message began.
     task<bool> read_head(message kind, io::deadline first_byte_by, io::deadline whole_by = io::never);
@@ -48,8 +52,7 @@ public:
     // Passes on every byte until the end of the stream.
     task<> tunnel(peer& to);
 
-    using parts = std::array<std::string_view, 4>;
-    task<> write(parts bytes);
+    task<> write(std::string_view first, std::string_view second = {});
 
     // Writes `before`, then `data` as a chunk if there is any, then the last chunk if it is the end.
     enum class ending : std::uint8_t { more, last };
@@ -58,26 +61,14 @@ public:
     // Returns false if the file ends first.
     task<bool> write_file(sys::fd_view file, std::uint64_t offset, std::uint64_t length);
 
-    // Makes reads and transfers throw `why`, now and until it is forgotten. Writes go on, so that it can be
-    // told.
-    void interrupt(const sys::failure& why);
-    void check_interruption() const;
-    void forget_interruption() noexcept { interruption_.reset(); }
-
-    // Only for as long as nothing else reads. An empty function ends the watch.
-    void when_gone(std::function<void()> callback);
-    // The same for a connection whose data is being held back: only a reset can overtake that.
-    void when_reset(std::function<void()> callback);
-    bool is_gone() const noexcept { return gone_; }
-    bool has_hung_up() const noexcept { return sys::has_hung_up(socket_); }
-
-    std::size_t unsent_bytes() const noexcept { return sys::unsent_bytes(socket_); }
+    bool has_hung_up() noexcept { return sys::has_hung_up(io::view_of(socket_)); }
+    std::size_t unsent_bytes() noexcept { return sys::unsent_bytes(io::view_of(socket_)); }
 
     // Whether an idle connection is still open, with nothing unasked-for on it.
     bool is_reusable();
 
     // Ends our side, then reads until theirs ends: closing with unread data would destroy our answer.
-    task<> close_gently(io::clock::duration at_most);
+    task<> close_gently(io::clock::duration at_max_bytes);
     void stop_writing() noexcept;
 
     // Makes the pipe that transfers between sockets share.
@@ -86,13 +77,16 @@ public:
 private:
     bool receive(std::size_t most);
     task<> await_input(io::deadline until);
-    io::deadline body_deadline() const { return role_ == role::client ? io::after(body_timeout) : io::never; }
+    task<> write(std::array<io::asio::const_buffer, 8> parts);
+    io::deadline within(io::clock::duration timeout) const {
+        return role_ == role::backend ? io::never : io::after(timeout);
+    }
     [[noreturn]] void fail_on_end() const;
 
     void begin_body();
     task<> forward(peer& to, std::uint64_t& remaining, bool may_idle);
 
-    io::watched_fd socket_;
+    io::socket socket_;
     role role_;
     std::string input_;
     std::string part_;
@@ -102,7 +96,6 @@ private:
     bool body_done_ = true;
     bool gone_ = false;
     bool broken_ = false;  // It went with an error, not an orderly close.
-    std::optional<sys::failure> interruption_;
 };
 
 }  // namespace sbx::http

@@ -1,9 +1,10 @@
 #pragma once
 
 #include "sbx/http/exchange.hpp"
+#include "sbx/io/network.hpp"
 #include "sbx/text/metrics.hpp"
 
-#include <set>
+#include <map>
 #include <string>
 
 namespace sbx::http {
@@ -13,8 +14,11 @@ struct refusal {
     std::string body;
 };
 
-// The usual status for each cause.
-int status_for(sys::cause kind) noexcept;
+struct error_kind {
+    int status;
+    std::string_view code;  // For programs to match.
+};
+error_kind usual_error_for(sys::cause kind) noexcept;
 
 // One mode's API.
 class service {
@@ -37,7 +41,7 @@ struct traffic {
 
 class server {
 public:
-    server(sys::unique_fd listener, std::size_t most_connections);
+    server(io::acceptor listener, std::size_t max_connections, std::shared_ptr<io::budget> memory);
 
     void start(service& api);
     void stop_accepting();
@@ -52,18 +56,20 @@ public:
 
 private:
     task<> accept_forever();
-    task<> serve(io::watched_fd socket);
+    void turn_away_oldest_stranger();
+    task<> serve(connection& link);
     task<> serve_requests(connection& link);
     task<> answer(connection& link);
-    task<> refuse(exchange& request, sys::failure error);
+    task<> refuse(connection& link, exchange& request, sys::failure error);
 
-    io::watched_fd listener_;
-    std::size_t most_connections_;
-    std::size_t being_turned_away_ = 0;
-    std::size_t accepted_ = 0;
+    io::acceptor listener_;
+    std::size_t max_connections_;
+    std::shared_ptr<io::budget> memory_;
     service* api_ = nullptr;
     traffic traffic_;
-    std::set<const peer*> clients_;
+    std::map<std::uint64_t, connection*> clients_;  // By their order of arrival.
+    std::uint64_t accepted_ = 0;
+    std::uint64_t first_stranger_ = 0;  // None comes before this.
 };
 
 }  // namespace sbx::http

@@ -12,13 +12,15 @@
 // and touches no state of the loop's but what its suspended caller lends it.
 namespace sbx::io {
 
+// Each lane has workers of its own, so that none can delay another.
 enum class lane : std::uint8_t {
-    brief,  // Usually over in microseconds, so it is tried on the loop's own thread. See `stand_in`.
-    bulk,
-    kills,    // Searches /proc. Each of these three is kept apart, so that nothing else can delay it.
+    files,
+    kills,    // Searches /proc.
     samples,  // Measures memory, which can take seconds.
     memory,   // Touches no file.
 };
+
+inline constexpr int file_workers = 4;
 
 // Makes the threads now, while the process limit still has room for them.
 void start_workers();
@@ -37,7 +39,7 @@ task<Result> result_from_worker(std::function<Result()> job, lane where) {
 
 // Gives the job's result, or throws what it threw.
 template <class Job, class Result = std::invoke_result_t<Job>>
-task<Result> offload(Job job, lane where = lane::brief) {
+task<Result> offload(Job job, lane where = lane::files) {
     if constexpr (std::is_void_v<Result>) {
         return run_on_worker(std::move(job), where);
     } else {
@@ -50,8 +52,7 @@ task<> compute(std::size_t bytes, std::function<void()> job);
 
 void release_on_worker(std::shared_ptr<void> object) noexcept;
 
-// Owns an object whose destructor may wait on a disk, as closing a file can. One that says it is
-// `empty` has nothing to wait for.
+// Owns an object whose destructor may wait on a disk, as closing a file can.
 template <class Object>
 class worker_owned {
 public:
@@ -60,9 +61,6 @@ public:
     worker_owned(const worker_owned&) = delete;
     worker_owned& operator=(const worker_owned&) = delete;
     ~worker_owned() {
-        if constexpr (requires { object->empty(); }) {
-            if (object && object->empty()) return;
-        }
         if (object) release_on_worker(std::move(object));
     }
 

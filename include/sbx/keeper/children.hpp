@@ -4,16 +4,12 @@
 #include "sbx/sys/fd.hpp"
 
 #include <functional>
-#include <initializer_list>
 
 // What the server, the helper and the keepers all need as parents.
 namespace sbx::keeper {
 
-// Blocks the signals, and gives a non-blocking descriptor that reads them.
-sys::unique_fd signal_descriptor(std::initializer_list<int> signals);
-
-// The next pending signal, or 0.
-int take_signal(sys::fd_view signals) noexcept;
+// Blocks SIGCHLD, and gives a non-blocking descriptor that reads it.
+sys::unique_fd watch_children();
 
 // Orphans among this process's descendants become its children. Older gVisor and emulators refuse.
 bool adopt_orphans() noexcept;

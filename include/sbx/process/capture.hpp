@@ -1,6 +1,6 @@
 #pragma once
 
-#include "sbx/io/watched_fd.hpp"
+#include "sbx/io/descriptor.hpp"
 #include "sbx/process/large_pipe.hpp"
 #include "sbx/process/output_filter.hpp"
 
@@ -55,7 +55,7 @@ public:
 private:
     struct stream {
         output_filter filter;
-        io::watched_fd pipe;
+        mutable io::descriptor pipe{io::context()};
         bool is_open = false;
         bool paused = false;
         large_pipe enlarged;

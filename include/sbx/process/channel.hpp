@@ -1,6 +1,6 @@
 #pragma once
 
-#include "sbx/io/watched_fd.hpp"
+#include "sbx/io/descriptor.hpp"
 #include "sbx/keeper/packet.hpp"
 
 #include <functional>
@@ -26,7 +26,7 @@ public:
     channel(const channel&) = delete;
     channel& operator=(const channel&) = delete;
 
-    bool is_open() const noexcept { return socket_ && !broken_; }
+    bool is_open() const noexcept { return !broken_; }
 
     // If the other side has gone, the message is dropped and `on_close` follows.
     void send(std::shared_ptr<outgoing> message);
@@ -34,11 +34,15 @@ public:
     // The other side reads the end of the stream, and can still answer.
     void stop_sending();
 
-private:
+    // Hands over what has arrived. The loop does this by itself, too.
     void receive();
+
+private:
+    void when_ready(io::descriptor::wait_type direction, void (channel::*handler)());
+    void keep_receiving();
     void flush();
 
-    io::watched_fd socket_;
+    std::shared_ptr<io::descriptor> socket_;  // Empty once the other side has closed.
     std::function<void(keeper::packet&)> on_packet_;
     std::function<void()> on_close_;
     std::list<std::shared_ptr<outgoing>> unsent_;

@@ -1,9 +1,10 @@
 #pragma once
 
+#include "sbx/io/budget.hpp"
 #include "sbx/process/capture.hpp"
-#include "sbx/process/exit_reason.hpp"
 #include "sbx/process/input.hpp"
 #include "sbx/process/keeper_slot.hpp"
+#include "sbx/process/lifecycle.hpp"
 #include "sbx/sys/failure.hpp"
 
 #include <chrono>
@@ -33,6 +34,7 @@ struct run_options {
     std::optional<io::clock::duration> timeout;
     io::clock::duration grace{};  // Between SIGTERM and SIGKILL.
     std::optional<std::string> input;
+    std::shared_ptr<io::reservation> input_memory;  // Held until the command has read `input`.
     bool keep_stdin = false;
     std::optional<terminal_size> terminal;
     bool merge_stderr = false;
@@ -46,7 +48,8 @@ struct launch_order {
     std::vector<std::pair<int, sys::unique_fd>> extra_fds;  // In rising order.
 };
 
-[[noreturn]] void refuse_to_spawn(const keeper::spawn& wanted, sys::cause kind, std::string_view why);
+[[noreturn]] void refuse_to_spawn(const keeper::spawn& wanted, sys::cause kind, std::string_view why,
+                                  int error_number = 0);
 
 // One run of a program, from the request to start it until its exit record.
 class command : public std::enable_shared_from_this<command> {
@@ -56,15 +59,16 @@ public:
     // Sets it going. `on_end` is called once, when it has finished or has failed to start.
     void start(launch_order order, std::function<void(const command&)> on_end);
 
-    // Throws the reason if it could not start. A start that hangs holds up the keeper's other commands, so
-    // `is_abandoned` is asked each second whether to end it.
-    task<> until_started(std::function<bool()> is_abandoned = {});
+    // Throws the reason if it could not start.
+    task<> until_started();
     task<bool> until_finished(io::deadline until = io::never);
 
     bool has_text_output() const noexcept { return options_.format.is_text; }
     bool keeps_stdin() const noexcept { return options_.keep_stdin || options_.terminal; }
-    bool has_started() const noexcept { return started_; }
-    bool is_running() const noexcept { return started_ && !child_->exit && !record_; }
+    bool has_started() const noexcept {
+        return life_.current() != phase::starting && life_.current() != phase::failed;
+    }
+    bool is_running() const noexcept { return has_started() && !child_->exit && !record_; }
     bool failed_on_directory() const noexcept {
         return child_->start && child_->start->failed == keeper::step::directory;
     }
@@ -78,6 +82,9 @@ public:
     // The same, but returns once none is left. It also finds those that outlived a finished command.
     task<> kill(exit_reason why);
 
+    // Begins that, for a client that has gone.
+    void abandon() noexcept;
+
     // Records why it is about to be killed by other means.
     void expect_end(exit_reason why) noexcept;
 
@@ -89,11 +96,11 @@ public:
 
 private:
     static task<> live(std::shared_ptr<command> self, launch_order order);
-    static task<> feed(std::shared_ptr<command> self);
+    static task<> feed(std::shared_ptr<command> self, std::shared_ptr<io::reservation> memory);
     std::shared_ptr<outgoing> connect(launch_order& order);
     task<> launch(launch_order order);
     task<> await_start();
-    task<> withdraw();
+    void withdraw();
     task<> await_exit(io::deadline until);
     task<> supervise();
     task<> await_last_output();
@@ -107,17 +114,9 @@ private:
     input input_;
     large_pipe large_input_;
     std::function<void(const command&)> on_end_;
-    io::deadline asked_at_ = io::clock::now();
-    io::deadline deadline_ = io::never;
-    io::deadline exited_at_{};
-    io::deadline kill_at_ = io::never;
-    keeper::exit_status killed_tree_;  // What it had used.
-    std::optional<exit_reason> end_reason_;
+    lifecycle life_;
+    std::optional<keeper::exit_status> killed_tree_;  // What it had used.
     std::string remark_;
-    bool stop_wanted_ = false;
-    bool tree_killed_ = false;
-    bool started_ = false;
-    bool cut_output_ = false;
     std::exception_ptr start_failure_;
     std::optional<exit_record> record_;
     io::event progressed_;

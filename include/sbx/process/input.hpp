@@ -1,6 +1,6 @@
 #pragma once
 
-#include "sbx/io/watched_fd.hpp"
+#include "sbx/io/descriptor.hpp"
 
 #include <cstdint>
 #include <string_view>
@@ -24,15 +24,11 @@ public:
     enum class kind : std::uint8_t { pipe, terminal };
 
     void open(sys::unique_fd end, kind what);
-    bool is_open() const noexcept { return static_cast<bool>(end_); }
+    bool is_open() const noexcept { return end_.is_open(); }
     bool is_terminal() const noexcept { return is_open() && kind_ == kind::terminal; }
 
-    // Waits while the command is not reading. Writes take turns. Returns false if stdin closed
-    // first, or if the writer would have to wait and `abandoned` says that it has gone.
-    task<bool> write(std::string_view bytes, std::function<bool()> abandoned = [] { return false; });
-
-    // Makes waiting writers ask `abandoned` again.
-    void wake();
+    // Waits while the command is not reading. Writes take turns. Returns false if stdin closed first.
+    task<bool> write(std::string_view bytes);
 
     // On a terminal this is Ctrl-D, and more can be typed afterwards.
     task<> send_end_of_file();
@@ -41,7 +37,7 @@ public:
     void close();
 
 private:
-    io::watched_fd end_;
+    io::descriptor end_{io::context()};
     kind kind_ = kind::pipe;
     bool writing_ = false;
     bool mid_line_ = false;

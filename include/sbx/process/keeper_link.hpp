@@ -35,6 +35,8 @@ public:
     using socket_answer = std::shared_ptr<std::optional<sys::unique_fd>>;
     socket_answer ask_for_socket(int family);
 
+    void read_reports() { channel_.receive(); }
+
     // Tells it to kill what is left, and exit.
     void dismiss() { channel_.stop_sending(); }
 

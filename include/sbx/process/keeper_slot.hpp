@@ -51,6 +51,9 @@ public:
 
     task<> spawn(std::shared_ptr<child> wanted, std::shared_ptr<outgoing> request);
 
+    // Takes what the keeper and its children have sent so far.
+    void read_reports() { link_->read_reports(); }
+
     // A TCP socket in the keeper's network namespace; empty if there is none to be had.
     task<sys::unique_fd> open_socket(int family);
 

@@ -8,10 +8,17 @@
 
 namespace sbx::process {
 
+struct whole_output {
+    std::string standard_output;
+    std::string standard_error;
+    bool has_gap = false;
+};
+
 // One client's position in a command's output.
 class output_reader {
 public:
-    // The lead loses nothing, and the command waits for it. Make it before the command starts.
+    // The lead loses nothing, and the command waits for it. Make it before the command starts. If it goes
+    // before the end, and the output is not kept, the command is killed.
     static output_reader lead(std::shared_ptr<command> run);
 
     // A follower holds nobody up, and is told what it missed.
@@ -35,7 +42,12 @@ public:
 
     // Returns false if the deadline came before any news. A wake-up may be spurious.
     task<bool> wait(io::deadline until);
-    void wake() { run_->output()->grew.notify(); }
+
+    // Waits for the next piece. Nothing once the command has ended.
+    task<std::optional<piece>> read();
+
+    // Reads to the end. The command waits while `memory` has no room.
+    task<whole_output> read_all(io::reservation& memory);
 
 private:
     output_reader(std::shared_ptr<command> run, std::uint64_t cursor)

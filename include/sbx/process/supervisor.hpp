@@ -1,11 +1,14 @@
 #pragma once
 
 #include "sbx/confine/policy.hpp"
+#include "sbx/io/budget.hpp"
 #include "sbx/process/channel.hpp"
 #include "sbx/process/child.hpp"
 #include "sbx/process/exit_reason.hpp"
 #include "sbx/process/output_log.hpp"
 #include "sbx/text/metrics.hpp"
+
+#include <boost/asio/basic_signal_set.hpp>
 
 #include <map>
 #include <memory>
@@ -24,7 +27,7 @@ struct command_totals {
 // The server as a parent: it owns the helper, reaps orphans, and holds what all commands share.
 class supervisor {
 public:
-    supervisor(confine::host_policy host, std::size_t output_budget_bytes);
+    supervisor(confine::host_policy host, std::size_t output_budget_bytes, std::size_t memory_budget_bytes);
 
     const confine::host_policy& host() const noexcept { return host_; }
 
@@ -49,6 +52,7 @@ public:
     std::set<keeper_slot*> slots;
 
     output_budget budget;
+    std::shared_ptr<io::budget> memory;
     command_totals totals;
 
 private:
@@ -58,7 +62,7 @@ private:
     void reap();
 
     confine::host_policy host_;
-    io::watched_fd child_signals_;
+    io::asio::basic_signal_set<io::executor> child_signals_{io::context()};
     std::unique_ptr<channel> helper_;
     pid_t helper_pid_ = 0;
     bool adopts_orphans_;

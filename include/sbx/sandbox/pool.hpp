@@ -25,7 +25,7 @@ public:
     // Clears what a crash left, and tries what this host can enforce. Throws if it cannot confine at all.
     task<> open();
 
-    // Makes as many as fit. If one fails, none is left.
+    // Makes as many as fit. If one fails, or the caller is cancelled, none is left.
     task<std::vector<std::shared_ptr<member>>> create(settings wanted, std::size_t count);
 
     // Each returns once no process and no file of theirs is left.
@@ -41,7 +41,6 @@ public:
     const members& all() const noexcept { return members_; }
     const pool_options& options() const noexcept { return options_; }
     const obstacles& unavailable() const noexcept { return unavailable_; }
-    void note_command() { guard_.wake(); }
 
 private:
     using batch = std::vector<std::shared_ptr<member>>;
@@ -49,7 +48,7 @@ private:
     task<> clear_leftovers();
     path_policy path_context() const;
 
-    task<batch> build(settings wanted, std::size_t count);
+    task<> build(settings wanted, std::size_t count, batch& made);
     task<> build_one(member& who, const member* source, std::size_t batch_size);
     task<> tear_down(std::shared_ptr<member> who, process::exit_reason why);
     task<> tear_down_all(batch doomed, process::exit_reason why);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "sbx/io/watched_fd.hpp"
+#include "sbx/io/descriptor.hpp"
 #include "sbx/sandbox/sandbox.hpp"
 
 #include <cstdint>
@@ -10,9 +10,12 @@ namespace sbx::sandbox {
 inline constexpr std::string_view proxy_directory = ".sbx/proxy";
 
 // Connects to what the sandbox, and nobody else, serves on a port. Empty if there is nothing.
-task<io::watched_fd> connect_to_port(sandbox& box, std::uint16_t port);
+task<std::optional<io::socket>> try_port(sandbox& box, std::uint16_t port);
 
-// Where `connect_to_port` looks, for an error message.
-std::string describe_port(const sandbox& box, std::uint16_t port);
+// The same, but it throws `unreachable`.
+task<io::socket> connect_to_port(sandbox& box, std::uint16_t port);
+
+// Returns whether the port answered by the deadline.
+task<bool> until_port_answers(sandbox& box, std::uint16_t port, io::deadline until);
 
 }  // namespace sbx::sandbox

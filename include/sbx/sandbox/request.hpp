@@ -15,6 +15,7 @@ using environment = std::map<std::string, std::string, std::less<>>;
 
 struct shell_line {
     std::string text;
+    std::string shell;  // Empty: the session's, or /bin/sh.
 };
 using argument_list = std::vector<std::string>;
 

@@ -8,12 +8,15 @@
 
 #include "sbx/sys/identity.hpp"
 
+#include <boost/asio/experimental/channel.hpp>
+
 #include <list>
 #include <memory>
 
 namespace sbx::sandbox {
 
-inline constexpr const char* deleted_message = "sandbox has been deleted";
+sys::failure deleted();
+bool can_change_user();
 
 struct running {
     std::shared_ptr<const process::entry> entry;
@@ -42,17 +45,18 @@ public:
     const profile& base() const noexcept { return base_; }
     process::keeper_slot& keeper() const noexcept { return *keeper_; }
     process::table& commands() noexcept { return commands_; }
+    const std::shared_ptr<io::budget>& memory() const noexcept { return memory_; }
     bool is_closed() const noexcept { return closed_; }
     void require_open() const;
 
     // Returns once the command runs. A request with the id of an earlier one attaches to that instead.
-    task<running> run(exec_request request, std::function<bool()> client_has_left = {});
+    task<running> run(exec_request request);
 
     // Runs a job on a worker. Closing waits for jobs and refuses new ones, so none can outlive the files.
-    task<> work(std::function<void()> job, io::lane where = io::lane::brief);
+    task<> work(std::function<void()> job);
 
     // Repeats `step` on a worker until it returns false.
-    task<> work_in_steps(std::function<bool()> step, io::lane first = io::lane::brief);
+    task<> work_in_steps(std::function<bool()> step);
 
     // Returns false if the sandbox closed first.
     task<bool> until_idle(io::clock::duration timeout);
@@ -62,7 +66,10 @@ public:
     // Returns once no process and no job is left.
     task<> close(process::exit_reason why);
 
+    std::function<void()> on_command = [] {};
+
 private:
+    task<sys::account> find_user(const std::string& name);
     running start(exec_request request, const std::optional<sys::account>& user);
     std::optional<running> attach(const process::label& name);
 
@@ -72,6 +79,9 @@ private:
     process::table commands_;
     sessions sessions_;
     std::list<std::function<void()>> leases_;
+    std::shared_ptr<io::budget> memory_;
+    io::asio::experimental::channel<io::executor, void(boost::system::error_code)>
+        job_slots_;  // As a semaphore.
     std::size_t jobs_ = 0;
     io::deadline last_request_;
     bool closed_ = false;

@@ -12,6 +12,7 @@ namespace sbx::sandbox {
 
 struct session_state {
     std::string directory;  // Empty: the default.
+    std::string shell;      // Likewise.
     environment env;
     std::size_t bytes = 0;
     std::uint64_t left_by = 0;  // The command's place in the order of starting.
@@ -37,7 +38,7 @@ public:
     // Takes what the trap wrote. If it did not run to its end, or a later command has already
     // ended, the session stays as it was. So does each lent variable that the command did not change.
     void update(const std::string& name, sys::fd_view written, std::uint64_t sequence,
-                const std::vector<lent_variable>& lent);
+                const std::string& shell, const std::vector<lent_variable>& lent);
     void forget_directory(std::string_view name);
 
 private:

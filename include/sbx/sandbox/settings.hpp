@@ -10,6 +10,8 @@
 
 namespace sbx::sandbox {
 
+enum class view_kind : std::uint8_t { shared, own };
+
 // What a client chooses for a pool sandbox.
 struct settings {
     environment env;
@@ -22,10 +24,11 @@ struct settings {
     std::vector<std::string> writable;
     bool shared_tmp = false;
     bool listen = false;
-    bool private_view = false;
+    view_kind view = view_kind::shared;
 
+    bool has_private_view() const noexcept { return view == view_kind::own; }
     bool names_paths() const noexcept { return !read_paths.empty() || !writable.empty(); }
-    bool uses_host_tmp() const noexcept { return shared_tmp && !private_view; }
+    bool uses_host_tmp() const noexcept { return shared_tmp && !has_private_view(); }
 };
 
 // What this host cannot give, by capability name, with the reason.

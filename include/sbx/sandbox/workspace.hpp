@@ -38,7 +38,8 @@ public:
     // Clears what a crash left, and tries what this host can enforce. Throws if it cannot confine at all.
     task<> open();
 
-    const files::root& root() const noexcept { return root_; }
+    // The base itself, for the file operations. It runs no command.
+    sandbox& base() noexcept { return *base_; }
 
     // Empty if a private view can be had.
     const std::string& view_obstacle() const noexcept { return view_obstacle_; }
@@ -53,6 +54,7 @@ private:
 
     process::supervisor& parent_;
     files::root root_;
+    std::shared_ptr<sandbox> base_;
     sys::unique_fd lock_;
     std::string view_obstacle_;
     task_shares shares_;

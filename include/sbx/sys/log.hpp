@@ -13,8 +13,12 @@ enum class level : std::uint8_t { debug, info, warn, error, off };
 
 std::optional<level> parse_level(std::string_view name);
 
-// Lines go to stderr, and with a directory also to one file a day there.
+// Lines go to stderr, and with a directory also to one file a day there. A thread writes them, so
+// that no caller waits. Those that find 1 MiB of others waiting are dropped, and counted.
 void configure(level threshold, const std::optional<std::string>& directory);
+
+// Waits until all lines are written, but not for a reader that has stopped.
+void flush();
 
 bool enabled(level severity) noexcept;
 

@@ -17,9 +17,9 @@ struct progress {
 };
 
 // The pipe that splice needs in the middle. It is empty between calls.
-class conduit {
+class splice_pipe {
 public:
-    conduit();
+    splice_pipe();
     progress socket_to_file(fd_view socket, fd_view file, std::uint64_t offset, std::size_t limit,
                             std::string_view name);
 

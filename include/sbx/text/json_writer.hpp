@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace sbx::text {
 
@@ -50,10 +51,21 @@ public:
 
     // Starts a member whose value the caller appends.
     std::string& key(std::string_view name);
-    void close() { out_ += '}'; }
+    void close();
+
+    // A member that is written once the keys reach its place. These too are given sorted.
+    template <class Value>
+    void merge(std::string_view name, const Value& value) {
+        append_json(merged_.emplace_back(name, "").second, value);
+    }
 
 private:
+    std::string& begin_member(std::string_view name);
+    void write_merged_before(std::string_view name);
+
     std::string& out_;
+    std::vector<std::pair<std::string_view, std::string>> merged_;
+    std::size_t merged_written_ = 0;
     bool empty_ = true;
 };
 

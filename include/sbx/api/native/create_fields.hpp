@@ -1,0 +1,18 @@
+#pragma once
+
+#include "sbx/api/json_fields.hpp"
+#include "sbx/sandbox/settings.hpp"
+#include "sbx/text/json_writer.hpp"
+
+namespace sbx::api {
+
+// Each sees all that those before it do.
+enum class shown_to : std::uint8_t { creator, list, inspector, nobody };
+
+// Lays a create request's fields over `base`.
+sandbox::settings parse_settings(const json_fields& body, sandbox::settings base);
+void merge_settings(text::json_object& out, const sandbox::settings& chosen, shown_to reader);
+
+std::string_view name_of(confine::network_access network) noexcept;
+
+}  // namespace sbx::api

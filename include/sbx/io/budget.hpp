@@ -1,0 +1,43 @@
+#pragma once
+
+#include "sbx/io/loop.hpp"
+
+#include <memory>
+
+namespace sbx::io {
+
+class reservation;
+
+// Bounds the memory that requests hold. One reservation at a time may go past the limit, so that a single
+// large request always works, and those that grow cannot all wait for each other.
+struct budget {
+    std::size_t limit;
+    budget* whole = nullptr;  // If this is a share of another.
+    std::size_t used = 0;
+    const reservation* overdrawn_by = nullptr;
+    event freed;
+};
+
+class reservation {
+public:
+    static constexpr std::size_t free_bytes = 64 << 10;  // Up to here, nothing is counted.
+
+    explicit reservation(std::shared_ptr<budget> from) : from_{std::move(from)} {}
+    reservation(const reservation&) = delete;
+    reservation& operator=(const reservation&) = delete;
+    ~reservation() { resize(0); }
+
+    // Waits for room. Throws `exhausted` at the deadline.
+    task<> grow_to(std::size_t bytes, deadline until = after(10s));
+
+    // For memory that has been freed, or is in use already.
+    void resize(std::size_t bytes);
+
+private:
+    budget* lacks_room(std::size_t bytes) const noexcept;
+
+    std::shared_ptr<budget> from_;
+    std::size_t held_ = 0;
+};
+
+}  // namespace sbx::io

@@ -1,0 +1,94 @@
+#include "sbx/api/native/create_fields.hpp"
+#include "sbx/api/native/handlers.hpp"
+
+#include <ranges>
+
+namespace sbx::api {
+namespace {
+
+constexpr std::uint64_t most_in_one_create = 4096;
+
+void write_member(std::string& out, const sandbox::member& who, const token_host& host, shown_to reader,
+                  const sandbox::usage& used = {}) {
+    text::json_object item{out};
+    merge_settings(item, *who.chosen, reader);
+    item.add("confinement", host.parent->host().landlock_abi > 0 ? "landlock" : "uid-only");
+    if (reader != shown_to::creator) item.add("created_at_ms", unix_milliseconds(who.created_at));
+    item.add("home", who.home()).add("id", who.id);
+    if (reader == shown_to::creator) item.add("token", who.token);
+    item.add("uid", who.uid);
+    if (reader == shown_to::inspector) {
+        text::json_object{item.key("usage")}
+            .add("cpu_ms", used.cpu.count())
+            .add("memory_bytes", used.memory_bytes)
+            .add("processes", used.processes)
+            .close();
+    }
+    item.close();
+}
+
+const sandbox::member& require(const std::shared_ptr<sandbox::member>& who, std::string_view id) {
+    if (!who) sys::fail(sys::cause::not_found, "no such sandbox: " + text::quoted(id));
+    return *who;
+}
+
+}  // namespace
+
+task<> create_sandboxes(call& current) {
+    sandbox::pool& pool = *current.host.pool;
+    const json_fields body = co_await read_json(current.request);
+    const std::size_t count = body.count("count", 1, most_in_one_create).value_or(1);
+    const auto from = body.text("from");
+    const auto made = co_await pool.create(
+        parse_settings(body, from ? *require(pool.find(*from), *from).chosen : pool.options().defaults),
+        count);
+    std::string out;
+    text::json_object answer{out};
+    answer.add("rejected", count - made.size());
+    text::append_json_array(answer.key("sandboxes"), made, [&](std::string& to, const auto& who) {
+        write_member(to, *who, current.host, shown_to::creator);
+    });
+    answer.close();
+    co_await current.request.respond(out);
+}
+
+task<> list_sandboxes(call& current) {
+    std::multimap<std::chrono::system_clock::time_point, const sandbox::member*> oldest_first;
+    for (const auto& [id, who] : current.host.pool->all()) oldest_first.emplace(who->created_at, who.get());
+    std::string out;
+    text::append_json_array(out, std::views::values(oldest_first), [&](std::string& to, const auto* who) {
+        write_member(to, *who, current.host, shown_to::list);
+    });
+    co_await current.request.respond(out);
+}
+
+task<> delete_sandboxes(call& current) {
+    const std::size_t count = co_await current.host.pool->remove_all(process::exit_reason::killed);
+    std::string out;
+    text::json_object{out}.add("deleted", count).close();
+    co_await current.request.respond(out);
+}
+
+task<> get_sandbox(call& current) {
+    const sandbox::member& who = require(current.member, current.captured[0]);
+    const sandbox::usage used = co_await sandbox::measure(who);
+    std::string out;
+    write_member(out, who, current.host, shown_to::inspector, used);
+    co_await current.request.respond(out);
+}
+
+task<> get_sandbox_token(call& current) {
+    const sandbox::member& who = require(current.member, current.captured[0]);
+    std::string out;
+    text::json_object{out}.add("id", who.id).add("token", who.token).close();
+    co_await current.request.respond(out);
+}
+
+task<> delete_sandbox(call& current) {
+    co_await current.host.pool->remove(current.member, process::exit_reason::killed);
+    std::string out;
+    text::json_object{out}.add("deleted", true).add("id", current.member->id).close();
+    co_await current.request.respond(out);
+}
+
+}  // namespace sbx::api

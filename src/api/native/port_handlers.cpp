@@ -1,0 +1,39 @@
+#include "sbx/api/native/handlers.hpp"
+#include "sbx/http/relay.hpp"
+#include "sbx/sandbox/ports.hpp"
+#include "sbx/text/json_writer.hpp"
+
+namespace sbx::api {
+namespace {
+
+std::uint16_t named_port(const call& current) {
+    const std::uint16_t port = text::parse_integer<std::uint16_t>(current.captured[0]).value_or(0);
+    if (port == 0)
+        sys::fail(sys::cause::not_found, text::cat("no such port: ", text::quoted(current.captured[0]),
+                                                   "; a port is from 1 to 65535"));
+    return port;
+}
+
+}  // namespace
+
+task<> proxy_to_port(call& current) {
+    const std::uint16_t port = named_port(current);
+    const std::string_view rest = current.captured[1];
+    http::relay relay{current.request,
+                      {.key = text::cat(current.member ? current.member->id : "", ":", port),
+                       .target = text::cat(rest.empty() ? "/" : rest, current.request.raw_query()),
+                       .connect = [&current, port] { return sandbox::connect_to_port(*current.box, port); }}};
+    co_await relay.run();
+}
+
+task<> get_port(call& current) {
+    const std::uint16_t port = named_port(current);
+    const double wait = current.query.seconds("wait", longest_wait_seconds).value_or(0);
+    const bool ready =
+        co_await sandbox::until_port_answers(*current.box, port, io::after(from_seconds(wait)));
+    std::string out;
+    text::json_object{out}.add("ready", ready).close();
+    co_await current.request.respond(out);
+}
+
+}  // namespace sbx::api

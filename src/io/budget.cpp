@@ -1,0 +1,39 @@
+#include "sbx/io/budget.hpp"
+
+#include "sbx/sys/failure.hpp"
+
+namespace sbx::io {
+
+budget* reservation::lacks_room(std::size_t bytes) const noexcept {
+    for (budget* level = from_.get(); level != nullptr; level = level->whole) {
+        const bool may_overdraw = level->overdrawn_by == nullptr || level->overdrawn_by == this;
+        if (level->used - held_ + bytes > level->limit && !may_overdraw) return level;
+    }
+    return nullptr;
+}
+
+task<> reservation::grow_to(std::size_t bytes, deadline until) {
+    if (bytes <= std::max(held_, free_bytes)) co_return;
+    while (budget* const full = lacks_room(bytes)) {
+        if (!co_await full->freed.wait(until))
+            sys::fail(sys::cause::exhausted, "other requests hold all of SBX_MEMORY_BUDGET_MB, or of this "
+                                             "sandbox's share of it");
+    }
+    resize(bytes);
+}
+
+void reservation::resize(std::size_t bytes) {
+    if (bytes <= free_bytes) bytes = 0;
+    for (budget* level = from_.get(); level != nullptr && bytes != held_; level = level->whole) {
+        level->used += bytes - held_;
+        if (level->used <= level->limit || (bytes == 0 && level->overdrawn_by == this)) {
+            level->overdrawn_by = nullptr;
+        } else if (bytes > held_ && level->overdrawn_by == nullptr) {
+            level->overdrawn_by = this;
+        }
+        if (bytes < held_) level->freed.notify();
+    }
+    held_ = bytes;
+}
+
+}  // namespace sbx::io

@@ -1,0 +1,102 @@
+#include "sbx/sandbox/file_operations.hpp"
+
+#include "sbx/sandbox/tools.hpp"
+#include "sbx/sys/random.hpp"
+#include "sbx/text/strings.hpp"
+
+namespace sbx::sandbox {
+namespace {
+
+task<> copy_tree(sandbox& box, const files::path& from, const files::path& to, std::string_view operation) {
+    running cp =
+        co_await run_tool(box, "", {"cp", "-a", "--", from.whole(), to.whole()}, {.merge_stderr = true});
+    if (const auto complaint = co_await complaint_of(cp.output))
+        fail_with_complaint(box, operation, *complaint);
+}
+
+// As `mv` does, except that the target is replaced only by a copy that is whole.
+task<> move_by_copy(sandbox& box, const files::path& from, const files::path& to) {
+    const std::string target = to.whole();
+    const files::path copy{
+        to.under(), text::cat(target.substr(0, target.rfind('/') + 1), ".sbx-move-", sys::random_hex(16))};
+    const std::string operation =
+        text::cat("move ", text::quoted(from.shown()), " to ", text::quoted(to.shown()));
+    std::exception_ptr failed;
+    try {
+        co_await copy_tree(box, from, copy, operation);
+        co_await box.work([&] {
+            if (files::move(copy, to) != files::move_outcome::done) sys::fail_with(EXDEV, operation);
+        });
+    } catch (...) {
+        failed = std::current_exception();
+    }
+    try {
+        co_await remove_file(box, failed ? copy : from, files::removal::depth::whole_tree);
+    } catch (const sys::failure&) {
+        if (!failed) throw;
+    }
+    if (failed) std::rethrow_exception(failed);
+}
+
+}  // namespace
+
+task<files::root> files_of_view(const sandbox& box) {
+    files::root view = box.root();
+    view.kind = files::boundary::view;
+    view.view_top = co_await box.keeper().view_root();
+    view.hidden = box.keeper().parent().host().hidden;
+    view.hidden.emplace_back("/dev");  // Commands may open a few devices there, and nothing else.
+    co_return view;
+}
+
+task<sys::file_status> stat_file(sandbox& box, const files::path& where) {
+    std::expected<sys::file_status, int> status;
+    co_await box.work([&] { status = files::describe(where); });
+    if (!status) sys::fail_with(status.error(), "stat", where.shown());
+    co_return *status;
+}
+
+task<> make_directory(sandbox& box, const files::path& where) {
+    return box.work([&where] { files::make_directory(where); });
+}
+
+task<> remove_file(sandbox& box, const files::path& where, files::removal::depth how_far) {
+    std::optional<files::removal> removal;
+    co_await box.work_in_steps([&] {
+        if (!removal) removal = files::removal::of(where, how_far);
+        return removal->step();
+    });
+}
+
+task<> move_file(sandbox& box, const files::path& from, const files::path& to) {
+    files::move_outcome outcome{};
+    co_await box.work([&] { outcome = files::move(from, to); });
+    if (outcome != files::move_outcome::done) co_await io::shielded(move_by_copy(box, from, to));
+}
+
+task<std::uint64_t> write_file(sandbox& box, const files::path& where, files::write_options options,
+                               io::byte_source& body) {
+    if (const auto whole = body.take_whole()) {
+        co_await box.work([&] { files::write(where, options, *whole); });
+        co_return whole->size();
+    }
+    io::worker_owned<files::upload> held;
+    co_await box.work([&] { held.object = std::make_shared<files::upload>(where, options); });
+    std::uint64_t size = 0;
+    std::exception_ptr cut_short;
+    try {
+        size = co_await body.read_into(held.object->sink(), held.object->offset(), held.object->most_bytes(),
+                                       where.shown());
+    } catch (...) {
+        cut_short = std::current_exception();
+    }
+    // Also after a failure, so that its room on the disk is free before the client can try again.
+    co_await box.work([&] {
+        const auto file = std::exchange(held.object, nullptr);
+        if (cut_short) std::rethrow_exception(cut_short);
+        file->commit(size);
+    });
+    co_return size;
+}
+
+}  // namespace sbx::sandbox

@@ -1,0 +1,65 @@
+// A page's cursor is its last name, unless JSON or a request's head could not carry that. No name starts with
+// a slash, so a slash marks the other forms.
+#include "sbx/sandbox/file_operations.hpp"
+#include "sbx/sys/failure.hpp"
+#include "sbx/text/encoding.hpp"
+#include "sbx/text/strings.hpp"
+#include "sbx/text/utf8.hpp"
+
+namespace sbx::sandbox {
+namespace {
+
+// Percent-encoded, this still fits the 8 KiB that proxies allow a request line. Beyond it, the cursor holds
+// the name's beginning, its length and its hash.
+constexpr std::size_t longest_spelled_name = 2048;
+
+std::string name_hash(std::string_view name) {
+    return text::to_digits(std::hash<std::string_view>{}(name), 16);
+}
+
+std::string cursor_after(std::string_view name) {
+    if (name.size() > longest_spelled_name)
+        return text::cat("/", text::to_hex(name.substr(0, longest_spelled_name)), "-", name.size(), "-",
+                         name_hash(name));
+    return text::is_utf8(name) ? std::string{name} : "/" + text::to_hex(name);
+}
+
+std::string name_in_cursor(std::string_view cursor, const files::path& listed, files::reach how_far) {
+    if (!cursor.starts_with('/')) return std::string{cursor};
+    std::string_view rest = cursor.substr(1);
+    const auto beginning = text::from_hex(text::take_until(rest, '-'));
+    const auto length = rest.empty() ? 0 : text::parse_integer<std::size_t>(text::take_until(rest, '-'));
+    if (!beginning || !length)
+        sys::fail_invalid("parameter 'after' must be a name, or the 'next' of the last page, not " +
+                          text::quoted(cursor));
+    // If the entry has gone, its neighbours are given again rather than left out.
+    std::string found = *beginning;
+    if (*length == 0) return found;
+    files::list(listed, how_far, *beginning, [&](std::string_view name, const sys::file_status& /*status*/) {
+        if (name.size() != *length || name_hash(name) != rest) return name.starts_with(*beginning);
+        found = name;
+        return false;
+    });
+    return found;
+}
+
+}  // namespace
+
+task<std::optional<std::string>> list_files(sandbox& box, const files::path& where, page_request page,
+                                            files::entry_visitor visit) {
+    std::optional<std::string> next;
+    co_await box.work([&] {
+        std::string last;
+        std::size_t count = 0;
+        const auto offer = [&](std::string_view name, const sys::file_status& status) {
+            if (count++ == page.limit || !visit(name, status)) return false;
+            last = name;
+            return true;
+        };
+        if (files::list(where, page.how_far, name_in_cursor(page.cursor, where, page.how_far), offer))
+            next = cursor_after(last);
+    });
+    co_return next;
+}
+
+}  // namespace sbx::sandbox
