@@ -5,27 +5,23 @@
 #include "sbx/sys/identity.hpp"
 #include "sbx/text/strings.hpp"
 
+#include <algorithm>
+
 namespace sbx::confine {
 namespace {
 
-constexpr std::size_t max_file_bytes = 256 << 10;
+constexpr off_t max_file_bytes = 64 << 10;  // Beyond this: no unit or environment file, so it is not read.
+constexpr int max_depth = 6;                // Of directories. Beyond this: not searched.
 
-struct place {
-    const char* path;
-    int depth;
-};
+// Only these are entered if they are links.
+constexpr const char* searched[] = {"/etc", "/etc/sbx-server", "/run/systemd/system",
+                                    "/run/systemd/transient"};
 
-// Units with their drop-ins and environment files, and the same of other service managers.
-constexpr place service_files[] = {{"/etc", 1},
-                                   {"/etc/systemd", 5},
-                                   {"/etc/sbx-server", 2},
-                                   {"/etc/default", 1},
-                                   {"/etc/sysconfig", 1},
-                                   {"/etc/conf.d", 1},
-                                   {"/etc/init.d", 1},
-                                   {"/etc/supervisor", 2},
-                                   {"/run/systemd/system", 2},
-                                   {"/run/systemd/transient", 2}};
+// Hundreds of files each, and no service's variables.
+constexpr std::string_view skipped[] = {"/etc/alternatives",    "/etc/ssl/certs",  "/etc/pki/ca-trust",
+                                        "/etc/ca-certificates", "/etc/fonts",      "/etc/X11",
+                                        "/etc/selinux",         "/etc/apparmor.d", "/etc/brltty",
+                                        "/etc/sane.d",          "/etc/.git"};
 
 // A short secret is also an ordinary word, so it counts only as a value.
 bool holds(std::string_view content, std::string_view secret) {
@@ -39,32 +35,32 @@ bool holds(std::string_view content, std::string_view secret) {
     return false;
 }
 
-std::optional<std::string> search(const std::string& path, int depth, std::string_view secret,
-                                  std::optional<uid_t> reader) {
-    sys::file_status status{};
-    if (::stat(path.c_str(), &status) < 0) return std::nullopt;
-    if (S_ISREG(status.st_mode)) {
-        const sys::acting_as command{reader};
-        const sys::unique_fd file = sys::try_open(sys::working_directory, path, O_RDONLY | O_NONBLOCK);
-        if (file && holds(sys::read_at(file, 0, max_file_bytes, path), secret)) return path;
-    }
-    const sys::unique_fd directory = S_ISDIR(status.st_mode) && depth > 0
-                                         ? sys::try_open(sys::working_directory, path, O_RDONLY)
-                                         : sys::unique_fd{};
-    if (!directory) return std::nullopt;
+void find_small_files(const std::string& path, int depth, std::vector<std::string>& found) {
+    if (depth > max_depth || std::ranges::contains(skipped, path)) return;
+    const sys::unique_fd directory =
+        sys::try_open(sys::working_directory, path, O_RDONLY | O_DIRECTORY | (depth > 0 ? O_NOFOLLOW : 0));
+    if (!directory) return;
     for (const sys::directory_entry& entry : sys::read_all_entries(directory)) {
-        if (auto found = search(sys::join_path(path, entry.name), depth - 1, secret, reader)) return found;
+        sys::file_status status{};
+        if (::fstatat(directory.raw(), entry.name.c_str(), &status, 0) < 0) continue;
+        if (S_ISDIR(status.st_mode)) find_small_files(sys::join_path(path, entry.name), depth + 1, found);
+        if (S_ISREG(status.st_mode) && status.st_size > 0 && status.st_size <= max_file_bytes)
+            found.push_back(sys::join_path(path, entry.name));
     }
-    return std::nullopt;
 }
 
 }  // namespace
 
 void refuse_if_exposed(std::string_view variable, std::string_view secret, std::optional<uid_t> reader) {
-    for (const place& where : service_files) {
-        if (const auto path = search(where.path, where.depth, secret, reader)) {
+    // As the server: a command can open a file in a directory that it may not list.
+    std::vector<std::string> paths;
+    for (const char* top : searched) find_small_files(top, 0, paths);
+    const sys::acting_as command{reader};
+    for (const std::string& path : paths) {
+        const sys::unique_fd file = sys::try_open(sys::working_directory, path, O_RDONLY | O_NONBLOCK);
+        if (file && holds(sys::read_at(file, 0, max_file_bytes, path), secret)) {
             sys::fail_invalid(
-                text::cat("a sandbox could read ", variable, " in ", text::quoted(*path),
+                text::cat("a sandbox could read ", variable, " in ", text::quoted(path),
                           "; keep it in a file of root's with mode 600, such as an EnvironmentFile"));
         }
     }

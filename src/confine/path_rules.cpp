@@ -68,6 +68,11 @@ std::vector<path_rule> system_rules(const host_policy& host) {
     for (const char* path : {"/proc", "/sys"}) add(path, landlock::read);
     for (const char* path : linked_settings) add(path, landlock::read);
     for (const std::string& path : host.installations) add(path, landlock::read_and_run);
+    // A rule on a file stays with its inode, and resolvers rename a new file over this one.
+    const std::string resolver = sys::parent_of(sys::canonical_path("/etc/resolv.conf").value_or("/"));
+    const auto lies_in_it = [&](const std::string& secret) { return sys::is_within(secret, resolver); };
+    if (sys::parent_of(resolver) != "/" && std::ranges::none_of(host.hidden, lies_in_it))
+        add(resolver, landlock::read);
     return rules;
 }
 

@@ -41,7 +41,42 @@ def test_certificates_that_etc_links_to_are_readable(own_etc, start_server, mach
     assert Backend(start_server("grant", ordinary_user=True)).run(script)["stdout"] == "bundle\nsingle\n"
 
 
-@pytest.mark.parametrize("path", [UNIT, "/etc/default/sbx", "/etc/sbx-server.env"])
+def link_resolver(machine, directory):
+    machine.sh(f"""
+        mkdir -p {directory}; cd {directory}; echo '# old' > resolv.conf; echo text > beside
+        ln -sf {directory}/resolv.conf /etc/resolv.conf; echo text > /var/lib/above
+    """)
+
+
+@pytest.mark.parametrize("directory", ["/var/lib/wsl", "/run/resolver"])
+def test_a_linked_resolv_conf_stays_readable_when_it_is_replaced(own_etc, start_server, machine, directory):
+    link_resolver(machine, directory)
+    box = start_server("pool").box()
+    assert box.sh("cat /etc/resolv.conf") == "# old\n"
+    machine.sh(f"cd {directory}; echo '# new' > next; mv next resolv.conf")
+    assert box.sh("cat /etc/resolv.conf") == "# new\n"
+    assert "Permission denied" in box.run("cat /var/lib/above").stderr
+
+
+@pytest.mark.parametrize("place", ["at the top", "above the homes"])
+def test_resolv_conf_does_not_open_a_directory_that_holds_too_much(own_etc, start_server, machine, place):
+    directory = machine.scratch if place == "at the top" else "/var/lib/sbx"
+    link_resolver(machine, directory)
+    box = start_server("pool", env={"SBX_HOMES_DIR": "/var/lib/sbx/homes"}).box()
+    result = box.run(f"cat /etc/resolv.conf {directory}/beside")
+    assert result.stdout == "# old\n" and "Permission denied" in result.stderr
+
+
+def test_the_search_for_a_secret_follows_links_only_to_files(own_etc, start_server, machine):
+    machine.sh(f"mkdir /var/lib/app; echo {TOKEN} > /var/lib/app/env; ln -s /var/lib/app /etc/app")
+    assert start_server("pool").stop() == 0
+    machine.sh("mkdir -m 711 /etc/unlisted; ln -s /var/lib/app/env /etc/unlisted/env")
+    assert "/etc/unlisted/env" in start_server("pool", fails=True).log
+
+
+@pytest.mark.parametrize(
+    "path", [UNIT, "/etc/sbx-server.env", "/etc/containers/systemd/sbx.container", "/etc/myapp/sandbox.env"]
+)
 @pytest.mark.parametrize(("kind", "secret"), [("pool", TOKEN), ("grant", SECRET)], ids=["pool", "grant"])
 def test_a_secret_that_sandboxes_could_read_in_etc_stops_the_start(
     own_etc, start_server, machine, kind, secret, path
