@@ -13,8 +13,8 @@
 namespace sbx::files {
 namespace {
 
-constexpr int most_links = 40;
-constexpr std::size_t most_retraced_names = 20'000;  // Each `..` is walked from the top. Beyond this: ELOOP.
+constexpr int max_links = 40;
+constexpr std::size_t max_retraced_names = 20'000;  // Each `..` is walked from the top. Beyond this: ELOOP.
 
 [[noreturn]] void refuse(const path& where, std::string_view why) {
     sys::fail_invalid(text::cat("path ", text::quoted(where.shown()), " ", why));
@@ -127,7 +127,7 @@ private:
     // Opens `position_` from the top. The kernel's `..` would follow a directory that has been moved.
     void retrace() {
         const std::vector<std::string> names = split_path(position_.substr(where_.start().size()));
-        if ((retraced_ += names.size()) > most_retraced_names) sys::fail_with(ELOOP, "open", where_.shown());
+        if ((retraced_ += names.size()) > max_retraced_names) sys::fail_with(ELOOP, "open", where_.shown());
         position_ = where_.start();
         here_ = root_.view_top ? sys::duplicate(*root_.view_top)
                                : open_or_fail(sys::working_directory, position_);
@@ -168,7 +168,7 @@ private:
         if (root_.kind == boundary::home)
             refuse(where_, text::cat("passes through the symlink ", text::quoted(name),
                                      ", which the file API does not follow"));
-        if (++links_ > most_links) sys::fail_with(ELOOP, "open", where_.shown());
+        if (++links_ > max_links) sys::fail_with(ELOOP, "open", where_.shown());
         std::vector<std::string> names = split_path(*target);
         if (target->starts_with('/')) start_over(names);
         push(names);
@@ -208,9 +208,11 @@ void require_writable(const path& where, std::string_view directory) {
 }
 
 void give_to_new_owner(const path& where, sys::fd_view made) {
-    if (const auto& owner = where.under().new_owner)
-        sys::check(::fchownat(made.raw, "", owner->first, owner->second, AT_EMPTY_PATH), "set the owner of",
-                   where.shown());
+    const auto& owner = where.under().new_owner;
+    if (!owner || ::fchownat(made.raw, "", owner->first, owner->second, AT_EMPTY_PATH) == 0) return;
+    // Some volumes have no owners.
+    if (errno != ENOSYS && errno != EPERM && errno != EOPNOTSUPP)
+        sys::fail_with(errno, "set the owner of", where.shown());
 }
 
 location locate(const path& where, last_link last, parents missing) {

@@ -14,7 +14,7 @@
 namespace sbx::files {
 namespace {
 
-constexpr std::size_t most_unsized_bytes = 64 << 20;
+constexpr std::size_t max_unsized_bytes = 64 << 20;
 
 void require_regular(const sys::file_status& status, const path& where) {
     if (S_ISREG(status.st_mode)) return;
@@ -78,14 +78,14 @@ std::string checked_directory(const location& found, const path& where) {
 
 // A copy is followed by the removal of its source, so what would forbid either is found first.
 move_outcome plan_copy(const path& from, const location& source, const sys::file_status& status,
-                       const location& target) {
+                       const location& target, move_outcome needed) {
     const auto replaced = sys::status_at(target.directory, target.name);
     if (replaced.transform(sys::file_id::of) == sys::file_id::of(status))
         return move_outcome::done;  // One file, seen through two mounts.
     if (S_ISDIR(status.st_mode) && status.st_dev != sys::status_of(source.directory).st_dev)
         sys::fail_with(EBUSY, "move", from.shown());
     if (sys::is_write_protected(source.directory, ".")) sys::fail_with(errno, "move", from.shown());
-    return move_outcome::needs_copy;
+    return needed;
 }
 
 }  // namespace
@@ -139,9 +139,9 @@ content read(const path& where, std::uint64_t offset, std::optional<std::uint64_
     // Files in /proc and /sys give a size of 0 or one page, whatever they hold.
     const bool unsized = status.st_blocks == 0 && found.file_size <= (64 << 10);
     const std::size_t limit =
-        unsized ? std::min<std::uint64_t>(length.value_or(~0ULL), most_unsized_bytes + 1) : found.length;
+        unsized ? std::min<std::uint64_t>(length.value_or(~0ULL), max_unsized_bytes + 1) : found.length;
     found.bytes = sys::read_at(std::exchange(found.file, {}), offset, limit, where.shown(), found.length);
-    if (found.bytes.size() > most_unsized_bytes && unsized) {
+    if (found.bytes.size() > max_unsized_bytes && unsized) {
         sys::fail_invalid(text::cat("cannot read ", text::quoted(where.shown()),
                                     ": it has no size and holds over 64 MiB; read it in ranges"));
     }
@@ -185,8 +185,11 @@ move_outcome move(const path& from, const path& to) {
     if (::renameat(source.directory.raw(), source.name.c_str(), target.directory.raw(),
                    target.name.c_str()) == 0)
         return move_outcome::done;
-    if (errno != EXDEV) sys::fail_with(errno, operation, to.shown());
-    return plan_copy(from, source, *status, target);
+    // Not EINVAL or EPERM, which here also mean a move into itself, or out of a sticky directory.
+    const bool no_rename = errno == ENOSYS || errno == EOPNOTSUPP;
+    if (!no_rename && errno != EXDEV) sys::fail_with(errno, operation, to.shown());
+    return plan_copy(from, source, *status, target,
+                     no_rename ? move_outcome::no_rename : move_outcome::needs_copy);
 }
 
 }  // namespace sbx::files

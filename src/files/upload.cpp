@@ -19,7 +19,7 @@
 namespace sbx::files {
 namespace {
 
-constexpr std::uint64_t most_bytes_in_memory = 256 << 20;
+constexpr std::uint64_t max_bytes_in_memory = 256 << 20;
 constexpr mode_t permission_bits = 07777;
 
 // /dev/null, /dev/zero and /dev/full, which never block.
@@ -67,11 +67,12 @@ upload::upload(path where, write_options options) : where_{std::move(where)}, op
 }
 
 upload::~upload() {
+    sink_ = {};  // NFS and FUSE remove an open file by renaming it, which not every volume can.
     if (!staged_name_.empty()) ::unlinkat(target_.directory.raw(), staged_name_.c_str(), 0);
 }
 
 std::uint64_t upload::most_bytes() const noexcept {
-    return staged_in_memory_ ? most_bytes_in_memory : where_.under().max_file_bytes - offset();
+    return staged_in_memory_ ? max_bytes_in_memory : where_.under().max_file_bytes - offset();
 }
 
 sys::unique_fd upload::open_target(int flags) {
@@ -91,12 +92,14 @@ sys::unique_fd upload::open_target(int flags) {
     const sys::file_status status = sys::status_of(file);
     if (!S_ISREG(status.st_mode) || status.st_uid != where_.under().owner.value_or(status.st_uid))
         sys::fail_with(EPERM, "write", where_.shown());
-    if (options_.mode != (status.st_mode & permission_bits)) set_mode(file);
+    set_mode(file);
     return file;
 }
 
 void upload::set_mode(sys::fd_view file) const {
-    if (options_.mode) sys::check(::fchmod(file.raw, *options_.mode), "set the mode of", where_.shown());
+    // A volume with no chmod may give the right mode by itself.
+    if (options_.mode && options_.mode != (sys::status_of(file).st_mode & permission_bits))
+        sys::check(::fchmod(file.raw, *options_.mode), "set the mode of", where_.shown());
 }
 
 // A rename asks only the directory, so the file is asked here.
@@ -212,7 +215,7 @@ void upload::commit(std::uint64_t body_bytes) {
             break;
         }
     }
-    sink_ = {};  // NFS cannot remove a staged file that is open.
+    sink_ = {};
 }
 
 void write(const path& where, const write_options& options, std::string_view bytes) {

@@ -40,9 +40,10 @@ opened open(const path& where, int flags);
 std::string make_directory(const path& where);
 std::string require_directory(const path& where);
 
-enum class move_outcome : std::uint8_t { done, needs_copy };
+enum class move_outcome : std::uint8_t { done, needs_copy, no_rename };
 
 // Renames. That cannot cross a mount, nor move a directory of an overlay's lower layer.
+// With `no_rename` nothing has moved either, and the volume could not rename a copy into place.
 [[nodiscard]] move_outcome move(const path& from, const path& to);
 
 }  // namespace sbx::files

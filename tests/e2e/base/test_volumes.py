@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
+from grant.backend import RUN_UID, Backend
 from support import MIB, wait_until
 from support.marks import dedicated_only
 from support.pool import PYTHON
@@ -17,15 +18,15 @@ DAEMON = Path(__file__).parents[1].joinpath("support/fuse_volume.py").read_text(
 
 @pytest.fixture
 def mount_volume(machine):
-    """mount_volume(flaw) mirrors `backing` at `volume`."""
+    """mount_volume(flaw) mirrors `backing` at `volume`, or at another place."""
     require_namespaces("it mounts a FUSE volume")
     if not os.path.exists("/dev/fuse") or machine.run([PYTHON, "-c", "import fusepy"]).returncode != 0:
         pytest.skip("needs /dev/fuse and python3-fusepy")
     machine.sh("mkdir backing volume; cd backing; printf old > plain; printf old > linked; ln linked twin")
 
-    def mount(flaw):
-        machine.popen([PYTHON, "-c", DAEMON, flaw, f"{machine.work}/backing", "volume"])
-        wait_until(machine.path("volume/plain").exists, "the volume")
+    def mount(flaw, at="volume"):
+        machine.popen([PYTHON, "-c", DAEMON, flaw, f"{machine.work}/backing", at])
+        wait_until(machine.path(f"{at}/plain").exists, "the volume")
 
     return mount
 
@@ -53,6 +54,48 @@ def test_a_volume_with_no_rename_is_written_as_the_shell_writes_it(box, mount_vo
     in_parallel(lambda body: box.write("volume/plain", body), bodies * 2)
     assert box.read("volume/plain") in bodies
     wait_until(lambda: box.sh("ls -A backing") == "below\nlinked\nnew\nplain\ntwin\n", "no litter")
+
+
+def test_a_cut_upload_leaves_nothing_on_a_volume_with_no_rename(box, mount_volume):
+    mount_volume("object_store")
+
+    def staged():
+        return list(box.path("backing").glob(".sbx-upload-*"))
+
+    head = box.head_bytes("PUT", "/files/write?path=volume/plain", headers={"Content-Length": 4 * MIB})
+    with box.raw() as connection:
+        connection.send(head + bytes(MIB))
+        wait_until(staged, "the upload to begin")
+    wait_until(lambda: not staged(), "no litter")
+    assert box.read("volume/plain") == b"old"
+
+
+def test_a_volume_with_no_chmod_takes_the_mode_that_it_gives_anyway(box, mount_volume):
+    mount_volume("object_store")
+    for name in ("plain", "new"):
+        box.write(f"volume/{name}", b"first", mode="644")
+        assert "mode" in box.files("write", f"volume/{name}", b"second", mode="600").error(400)
+        assert box.read(f"volume/{name}") == b"first"
+
+
+@pytest.fixture
+def backend_on_object_store(start_server, machine, mount_volume, mode):
+    machine.sh("mkdir -p base/vol backing/old")
+    mount_volume("object_store", at="base/vol")
+    return Backend(start_server("grant"))
+
+
+def test_a_root_grant_server_writes_to_a_volume_with_no_chown(backend_on_object_store, machine):
+    for name in ("local", "vol/new", "vol/d/new"):
+        backend_on_object_store.write(name, b"text")
+    assert machine.sh("cat backing/new backing/d/new") == "texttext"
+    assert machine.sh("stat -c %u base/local backing/new") == f"{RUN_UID}\n0\n"
+
+
+def test_a_workdir_can_lie_on_a_volume_with_no_chown(backend_on_object_store, machine):
+    for workdir in ("local", "vol/old"):
+        assert backend_on_object_store.sh("echo text > f; cat f", workdir=workdir) == "text\n"
+    assert machine.sh("stat -c %u base/local backing/old") == f"{RUN_UID}\n0\n"
 
 
 TREE = "mkdir -p app/sub; echo text > app/sub/f; ln app/sub/f app/hard; ln -s sub/f app/link; chmod 750 app"

@@ -92,4 +92,4 @@ class ObjectStore(Mirror):
 flaw, backing, mount = sys.argv[1:]
 volume = {"late_quota": LateQuota, "object_store": ObjectStore}[flaw](backing)
 options = {"attr_timeout": 0, "entry_timeout": 0, "atomic_o_trunc": True, "big_writes": True, "use_ino": True}
-FUSE(volume, mount, foreground=True, nothreads=True, direct_io=True, **options)
+FUSE(volume, mount, foreground=True, nothreads=True, direct_io=True, allow_other=True, **options)
