@@ -22,18 +22,15 @@ bool is_mount_point(sys::fd_view file) {
 
 // A read-only volume, or one that has no owners, is left as it is.
 void check_unless_fixed(int result, std::string_view operation, std::string_view path) {
-    if (result < 0 && errno != EROFS && errno != EPERM && errno != EOPNOTSUPP)
+    if (result < 0 && errno != EROFS && errno != EPERM && errno != EOPNOTSUPP && errno != ENOSYS)
         sys::fail_with(errno, operation, path);
 }
 
 }  // namespace
 
 handover::handover(const std::string& real_path, uid_t uid, gid_t gid)
-    : shown_{real_path}, uid_{uid}, gid_{gid}, cursor_{sys::open_without_links(real_path)} {
-    if (sys::status_of(cursor_.here()).st_uid != 0) return;
-    cursor_ = tree_cursor{sys::open(cursor_.here(), ".", O_RDONLY | O_DIRECTORY)};
-    levels_.emplace_back();
-}
+    : shown_{real_path}, uid_{uid}, gid_{gid},
+      cursor_{sys::open(sys::open_without_links(real_path), ".", O_RDONLY | O_DIRECTORY)}, levels_(1) {}
 
 void handover::give(sys::fd_view file, const sys::file_status& status) const {
     if (status.st_uid != 0) return;
@@ -54,8 +51,8 @@ void handover::visit(const std::string& name) {
 }
 
 bool handover::step() {
-    constexpr std::size_t most_entries = 256;
-    for (std::size_t work = 0; work < most_entries && !levels_.empty(); ++work) {
+    constexpr std::size_t max_entries = 256;
+    for (std::size_t work = 0; work < max_entries && !levels_.empty(); ++work) {
         level& current = levels_.back();
         if (!current.all_read) {
             const auto entries = sys::read_entries(cursor_.here());
@@ -71,7 +68,7 @@ bool handover::step() {
             current.waiting.pop_back();
             if (cursor_.descend(name)) {
                 levels_.emplace_back();
-            } else if (errno != ENOENT && errno != ENOTDIR) {
+            } else if (errno != ENOENT && errno != ENOTDIR && errno != EACCES) {
                 sys::fail_with(errno, "open a directory in", shown_);
             }
         }

@@ -15,6 +15,8 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <set>
+
 namespace sbx::sandbox {
 namespace {
 
@@ -112,16 +114,25 @@ task<> workspace::allow_for_other_tasks(confine::resource_limit& limit, const ru
 }
 
 task<> workspace::give_to_runs(std::string directory) {
+    // Root's files can lie below a top that is another's. Only a walk shows them, so each tree gets one.
+    constexpr std::size_t max_walked = 65'536;  // Beyond this: all are forgotten, and walked once more.
+    static std::set<std::size_t> walked;        // Hashes of paths.
+    const std::size_t key = std::hash<std::string>{}(directory);
+    const bool was_walked = walked.contains(key);
     const confine::host_policy& host = parent_.host();
     std::optional<files::handover> tree;
+    bool is_roots = false;
     bool more = co_await io::offload([&] {
         for (std::string above = sys::parent_of(directory); above.size() > root_.trees[0].real.size();
              above = sys::parent_of(above)) {
             files::let_pass(above, host.run_gid);
         }
-        return tree.emplace(directory, host.run_uid, host.run_gid).step();
+        is_roots = sys::status_of(sys::open_without_links(directory)).st_uid == 0;
+        return (is_roots || !was_walked) && tree.emplace(directory, host.run_uid, host.run_gid).step();
     });
     while (more) more = co_await io::offload([&] { return tree.value().step(); }, io::lane::bulk);
+    if (walked.size() == max_walked) walked.clear();
+    if (!is_roots) walked.insert(key);  // Or every run's own directory would take a place.
 }
 
 task<> workspace::prepare(one_shot& run, run_setup setup) {

@@ -10,10 +10,10 @@
 namespace sbx::files {
 
 // Gives what root owns in a tree to another uid, a slice at a time. It follows no link and crosses no
-// mount. Each directory goes after its content, so a top that is no longer root's means that all is done.
+// mount. Each directory goes after its content, so a top of root's stays so until all is done.
 class handover {
 public:
-    // Does nothing unless the top is root's. Groups other than root's stay.
+    // Groups other than root's stay.
     handover(const std::string& real_path, uid_t uid, gid_t gid);
 
     // Returns whether there is more to do.

@@ -57,6 +57,15 @@ def test_workspaces_that_root_wrote_open_whole(isolate, umask, isolation):
     assert backend.sh("cat f", workdir="workspace/8") == "theirs\n"
 
 
+def test_a_workdir_that_is_not_roots_is_walked_once(launch, machine):
+    backend = Backend(launch(setup="mkdir -p base/w/d; touch base/w/f; chown 4321:4321 base base/w"))
+    backend.sh("set -e; echo text > f; touch d/new", workdir="w")
+    machine.sh("touch base/w/later")
+    assert backend.sh("stat -c %u f later", workdir="w") == "4321\n0\n"
+    machine.sh("chown 0 base/w")
+    assert backend.sh("stat -c %u . later", workdir="w") == "4321\n4321\n"
+
+
 def test_only_what_is_roots_and_inside_changes_hands(launch, machine):
     require_namespaces("the test mounts")
     setup = """mkdir -p outside/d base/w/volume; (cd outside; touch d/f linked bound pointed)
