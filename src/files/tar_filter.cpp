@@ -11,8 +11,8 @@ namespace sbx::files {
 namespace {
 
 constexpr std::size_t block_bytes = 512;
-constexpr std::size_t most_extension_bytes = 1 << 20;  // Beyond this: the rest is left to tar.
-constexpr std::size_t most_widened_bytes = 16 << 20;   // Beyond this: directories pass as they are.
+constexpr std::size_t max_extension_bytes = 1 << 20;  // Beyond this: the rest is left to tar.
+constexpr std::size_t max_widened_bytes = 16 << 20;   // Beyond this: directories pass as they are.
 
 std::string_view until_nul(std::string_view field) {
     return field.substr(0, field.find('\0'));
@@ -94,7 +94,7 @@ void tar_filter::read_header() {
     if (type == 'x' || type == 'L') extension_type_ = type;
     if (header_.find_first_not_of('\0') == std::string::npos) {
         state_ = state::ended;
-    } else if (!size || type == 'S' || (extension_type_ != 0 && *size > most_extension_bytes)) {
+    } else if (!size || type == 'S' || (extension_type_ != 0 && *size > max_extension_bytes)) {
         state_ = state::left_to_tar;  // A huge or sparse member, or no archive at all.
     } else if (!std::string_view{"123456"}.contains(type)) {  // These kinds have no data.
         data_left_ = (*size + block_bytes - 1) / block_bytes * block_bytes;
@@ -107,10 +107,12 @@ void tar_filter::read_header() {
 void tar_filter::widen_directory() {
     const auto mode = mode_field.in(header_);
     const auto checksum = checksum_field.in(header_);
-    if (!mode || !checksum || (*mode & S_IRWXU) == S_IRWXU || widened_bytes_ > most_widened_bytes) return;
-    widened_.push_back(
-        {long_name_.empty() ? name_in_header(header_) : long_name_, static_cast<mode_t>(~*mode & S_IRWXU)});
+    if (!mode || !checksum || widened_bytes_ > max_widened_bytes) return;
+    const auto added = static_cast<mode_t>(~*mode & S_IRWXU);
+    if (added == 0 && widened_.empty()) return;  // Otherwise it may overrule an earlier header.
+    widened_.push_back({long_name_.empty() ? name_in_header(header_) : long_name_, added});
     widened_bytes_ += sizeof(widened_directory) + widened_.back().name.size();
+    if (added == 0) return;
     // By the difference, so that a damaged header stays damaged.
     const std::uint64_t rest = *checksum - mode_field.byte_sum(header_);
     mode_field.set(header_, *mode | S_IRWXU);

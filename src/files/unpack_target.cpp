@@ -6,9 +6,31 @@
 #include "sbx/sys/failure.hpp"
 #include "sbx/sys/identity.hpp"
 
+#include <algorithm>
+#include <map>
 #include <ranges>
 
 namespace sbx::files {
+namespace {
+
+std::optional<location> find_member(const root& inside, const std::string& name) try {
+    if (std::ranges::contains(split_path(name), "..")) return std::nullopt;  // tar refuses these.
+    return locate({inside, "/" + name}, last_link::keep);
+} catch (const sys::failure& error) {
+    if (error.kind() == sys::cause::exhausted) throw;
+    return std::nullopt;
+}
+
+void narrow(const location& member, mode_t added) {
+    const sys::unique_fd here =
+        sys::try_open(member.directory, member.name, O_PATH | O_DIRECTORY | O_NOFOLLOW);
+    // Another owner's directory keeps its mode.
+    if (here && ::chmod(sys::proc_path(here).c_str(), sys::status_of(here).st_mode & 07777 & ~added) < 0 &&
+        errno != EPERM)
+        sys::fail_with(errno, "set the mode of", member.real_path.substr(1));
+}
+
+}  // namespace
 
 unpack_target::unpack_target(const path& where) : where_{where} {
     const sys::acting_as owner{where.under().owner};
@@ -23,24 +45,20 @@ unpack_target::unpack_target(const path& where) : where_{where} {
                           "use the directory", where.shown());
 }
 
-// The archive chose the name, and may have made links, so none is followed.
-void unpack_target::narrow(const widened_directory& member) const {
-    sys::unique_fd here = sys::duplicate(directory_);
-    for (const std::string& name : split_path(member.name)) {
-        if (name == "..") return;
-        here = sys::try_open(here, name, O_PATH | O_DIRECTORY | O_NOFOLLOW);
-        if (!here) return;
-    }
-    // Another owner's directory keeps its mode.
-    if (::chmod(sys::proc_path(here).c_str(), sys::status_of(here).st_mode & 07777 & ~member.added) < 0 &&
-        errno != EPERM)
-        sys::fail_with(errno, "set the mode of", member.name);
-}
-
 void unpack_target::restore_modes(std::span<const widened_directory> widened) const {
     const sys::acting_as owner{where_.under().owner};
+    // The archive chose the names, and may have made links. As in a chroot, none leads out of the directory.
+    const root inside{.kind = boundary::view,
+                      .view_top = std::make_shared<const sys::unique_fd>(sys::duplicate(directory_))};
+    std::map<std::string, mode_t> last_added;
+    for (const widened_directory& member : widened) {
+        if (const auto found = find_member(inside, member.name)) last_added[found->real_path] = member.added;
+    }
     // Children first: their parent may come to forbid the way to them.
-    for (const widened_directory& member : widened | std::views::reverse) narrow(member);
+    for (const auto& [real_path, added] : last_added | std::views::reverse) {
+        if (const auto found = added != 0 ? find_member(inside, real_path) : std::nullopt)
+            narrow(*found, added);
+    }
     if (!earlier_mode_ || sys::status_of(directory_).st_mode == *earlier_mode_) return;
     sys::check(::chmod(sys::proc_path(directory_).c_str(), *earlier_mode_ & 07777), "set the mode of",
                where_.shown());

@@ -11,7 +11,7 @@ namespace sbx::files {
 
 struct widened_directory {
     std::string name;  // As the archive has it.
-    mode_t added;
+    mode_t added;      // May be none. The last header for a directory counts.
 };
 
 // Follows the headers of a stream on its way to `tar`. It makes up for two habits:

@@ -19,8 +19,6 @@ public:
     void restore_modes(std::span<const widened_directory> widened) const;
 
 private:
-    void narrow(const widened_directory& member) const;
-
     const path& where_;
     sys::unique_fd directory_;
     std::optional<mode_t> earlier_mode_;

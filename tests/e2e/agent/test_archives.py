@@ -263,3 +263,31 @@ def test_read_only_directories_are_filled_and_keep_their_modes(unprivileged):
         assert describe(download(unprivileged, f"to{form}")).keys() == describe(pack(*members)).keys()
         assert unprivileged.sh(f"stat -c %a ro {deep}", cwd=f"to{form}") == "555\n500\n"
         assert unprivileged.read(f"to{form}/{deep}/inner.tar") == inner
+
+
+@pytest.mark.parametrize(
+    ("headers", "expected"),
+    [
+        ([("bin", 0o755), ("bin/ro", 0o555), ("bin/rw", 0o755)], {"usr/bin/ro": 0o555, "usr/bin/rw": 0o755}),
+        ([("d", 0o555), ("e", 0o755), ("./d", 0o755), ("e", 0o555)], {"d": 0o755, "e": 0o555}),
+        (
+            [("d/e", 0o555), ("d", 0o444), ("f", 0o444), ("f/g", 0o555)],
+            {"d": 0o444, "d/e": 0o555, "f/g": 0o555},
+        ),
+        ([(".", 0o555), ("d", 0o555)], {".": 0o755, "d": 0o555}),
+    ],
+    ids=["below a link", "repeated", "child first", "the top"],
+)
+@pytest.mark.needs_root("it looks into closed directories")
+def test_a_directory_ends_with_the_mode_of_its_last_header(unprivileged, headers, expected):
+    unprivileged.sh("umask 022; mkdir -p root/usr/bin; ln -s usr/bin root/bin")
+    unprivileged.files("archive", "root", pack(*(directory(*header) for header in headers))).ok()
+    found = {name: unprivileged.path(f"root/{name}").stat().st_mode & 0o700 for name in expected}
+    assert found == {name: mode & 0o700 for name, mode in expected.items()}  # BusyBox applies the umask.
+
+
+def test_modes_are_not_narrowed_through_a_link_that_leads_out(unprivileged):
+    unprivileged.sh("mkdir -p root beside/d; ln -s ../beside root/up; ln -s $PWD/beside root/absolute")
+    members = [directory(name, 0o555) for name in ("inside", "up/d", "absolute/d")]
+    assert unprivileged.files("archive", "root", pack(*members)).status in (200, 400)
+    assert unprivileged.sh("stat -c %A root/inside beside/d | cut -c 2-4") == "r-x\nrwx\n"
