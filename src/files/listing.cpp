@@ -7,80 +7,52 @@
 #include "sbx/sys/failure.hpp"
 #include "sbx/sys/identity.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
-#include <chrono>
-#include <memory>
-#include <mutex>
+#include <optional>
 
 namespace sbx::files {
 namespace {
 
-// A directory's names in order. For a whole tree each subdirectory has a second key, its name and a
-// slash, which stands for its contents and sorts exactly where they do.
-struct sorted_directory {
-    sys::file_id id;
-    sys::file_time changed;
-    reach how_far;
-    bool settled;  // Its change time was old enough that any later change gives another.
+// A stretch of a directory's names, in order. For a whole tree each subdirectory has a second key, its name
+// and a slash, which stands for its contents and sorts exactly where they do.
+struct batch {
     std::vector<std::string> keys;
-};
-using snapshot = std::shared_ptr<const sorted_directory>;
+    std::optional<std::string> first_left_out;
 
-// Large directories in which a page ended, so that the next page need not read and sort them again.
-class unfinished_directories {
-public:
-    snapshot take(const sys::file_status& status, reach how_far) {
-        const std::scoped_lock lock{mutex_};
-        const auto found = std::ranges::find_if(kept_, [&](const snapshot& one) {
-            return one->id == sys::file_id::of(status) && one->how_far == how_far;
-        });
-        if (found == kept_.end()) return nullptr;
-        snapshot taken = std::move(*found);
-        kept_.erase(found);
-        return taken->changed == sys::change_time_of(status) ? taken : nullptr;
+    void keep_smallest(std::size_t count) {
+        if (keys.size() <= count) return;
+        std::ranges::nth_element(keys, keys.begin() + static_cast<std::ptrdiff_t>(count));
+        first_left_out = std::move(keys[count]);
+        keys.resize(count);
     }
-
-    void keep(snapshot directory) {
-        constexpr std::size_t fewest_names = 1000;
-        constexpr std::size_t most_names = 2'000'000;  // In all. Past it, the oldest directories go.
-        if (!directory->settled || directory->keys.size() < fewest_names) return;
-        const std::scoped_lock lock{mutex_};
-        kept_.insert(kept_.begin(), std::move(directory));
-        std::size_t names = 0;
-        std::erase_if(kept_, [&](const snapshot& one) {
-            return std::exchange(names, names + one->keys.size()) > most_names;
-        });
-    }
-
-private:
-    std::mutex mutex_;
-    std::vector<snapshot> kept_;
 };
 
-unfinished_directories& unfinished() {
-    static unfinished_directories instance;
-    return instance;
-}
-
-snapshot read_sorted(sys::fd_view directory, reach how_far, std::string_view after) {
-    const sys::file_status status = sys::status_of(directory);
-    // A first page is always read afresh: on some file systems a change time does not follow the entries.
-    if (snapshot kept = unfinished().take(status, how_far); kept && !after.empty()) return kept;
-    const bool settled = std::chrono::system_clock::now().time_since_epoch() - sys::change_time_of(status) >
-                         std::chrono::milliseconds{20};
-    sorted_directory made{sys::file_id::of(status), sys::change_time_of(status), how_far, settled, {}};
-    for (sys::directory_entry& entry : sys::read_all_entries(directory)) {
-        if (how_far == reach::whole_tree && entry.may_be_directory) made.keys.push_back(entry.name + '/');
-        made.keys.push_back(std::move(entry.name));
+// Reads the whole directory, but never holds more than twice `max_keys`.
+batch read_batch(sys::fd_view directory, reach how_far, std::string_view from, std::size_t max_keys) {
+    batch found;
+    const auto consider = [&](std::string&& key) {
+        if (key < from || (found.first_left_out && key >= *found.first_left_out)) return;
+        found.keys.push_back(std::move(key));
+        if (found.keys.size() == 2 * max_keys) found.keep_smallest(max_keys);
+    };
+    for (auto entries = sys::read_entries(directory); !entries.empty();
+         entries = sys::read_entries(directory)) {
+        for (sys::directory_entry& entry : entries) {
+            if (how_far == reach::whole_tree && entry.may_be_directory) consider(entry.name + '/');
+            consider(std::move(entry.name));
+        }
     }
-    std::ranges::sort(made.keys);
-    return std::make_shared<const sorted_directory>(std::move(made));
+    found.keep_smallest(max_keys);
+    std::ranges::sort(found.keys);
+    return found;
 }
 
 class lister {
 public:
-    lister(const path& where, opened top, reach how_far, std::string_view after)
-        : where_{where}, how_far_{how_far}, after_{after}, cursor_{std::move(top.file)},
+    lister(const path& where, opened top, reach how_far, std::string_view after, std::size_t max_keys)
+        : where_{where}, how_far_{how_far}, after_{after}, max_keys_{max_keys}, cursor_{std::move(top.file)},
           real_path_{std::move(top.real_path)} {
         begin_level();
     }
@@ -88,19 +60,24 @@ public:
     bool run(const entry_visitor& visit) {
         while (!levels_.empty()) {
             level& current = levels_.back();
-            if (current.next == current.directory->keys.size()) {
+            if (current.next < current.names.keys.size()) {
+                const std::string& key = current.names.keys[current.next++];
+                name_.resize(current.prefix_size);
+                name_ += key;
+                if (key.ends_with('/')) {
+                    enter(key.substr(0, key.size() - 1));
+                } else if (!offer(key, visit)) {
+                    return true;
+                }
+            } else if (current.names.first_left_out) {
+                sys::check(::lseek(cursor_.here().raw, 0, SEEK_SET), "list", where_.shown());
+                max_keys_ *= 2;  // So that a visitor who takes all causes few readings.
+                current.names =
+                    read_batch(cursor_.here(), how_far_, *current.names.first_left_out, max_keys_);
+                current.next = 0;
+            } else {
                 levels_.pop_back();
                 if (!levels_.empty()) cursor_.ascend();
-                continue;
-            }
-            const std::string& key = current.directory->keys[current.next++];
-            name_.resize(current.prefix_size);
-            name_ += key;
-            if (key.ends_with('/')) {
-                enter(key.substr(0, key.size() - 1));
-            } else if (!offer(key, visit)) {
-                for (level& open : levels_) unfinished().keep(std::move(open.directory));
-                return true;
             }
         }
         return false;
@@ -108,19 +85,17 @@ public:
 
 private:
     struct level {
-        snapshot directory;
+        batch names;
         std::size_t next;
         std::size_t prefix_size;
     };
 
     void begin_level() {
         const std::string_view rest = after_.starts_with(name_) ? after_.substr(name_.size()) : "";
-        snapshot directory = read_sorted(cursor_.here(), how_far_, rest);
-        const std::vector<std::string>& keys = directory->keys;
-        std::size_t next = std::ranges::upper_bound(keys, rest, std::less<std::string_view>{}) - keys.begin();
-        if (next > 0 && keys[next - 1].ends_with('/') && rest.starts_with(keys[next - 1]))
-            --next;  // The last page ended in there.
-        levels_.push_back({std::move(directory), next, name_.size()});
+        // The subdirectory in which the last page ended, or else the least string after its last name.
+        const std::string from =
+            rest.contains('/') ? std::string{rest.substr(0, rest.find('/') + 1)} : std::string{rest} + '\0';
+        levels_.push_back({read_batch(cursor_.here(), how_far_, from, max_keys_), 0, name_.size()});
     }
 
     bool may_list_here() const {
@@ -156,6 +131,7 @@ private:
     const path& where_;
     reach how_far_;
     std::string_view after_;
+    std::size_t max_keys_;
     tree_cursor cursor_;
     std::string real_path_;
     std::vector<level> levels_;
@@ -164,9 +140,12 @@ private:
 
 }  // namespace
 
-bool list(const path& where, reach how_far, std::string_view after, const entry_visitor& visit) {
+bool list(const path& where, reach how_far, std::string_view after, const entry_visitor& visit,
+          std::size_t expected_entries) {
     const sys::acting_as owner{where.under().owner};
-    return lister{where, open(where, O_RDONLY | O_DIRECTORY), how_far, after}.run(visit);
+    // One more entry shows that the page is not the last.
+    const std::size_t max_keys = (expected_entries + 1) * (how_far == reach::whole_tree ? 2 : 1);
+    return lister{where, open(where, O_RDONLY | O_DIRECTORY), how_far, after, max_keys}.run(visit);
 }
 
 }  // namespace sbx::files

@@ -41,13 +41,15 @@ protected:
         }
     }
 
-    name_list page(reach how_far, const std::string& after, std::size_t limit, bool& has_more) const {
+    name_list page(reach how_far, const std::string& after, std::size_t limit, bool& has_more,
+                   std::size_t expected) const {
         name_list names;
-        has_more = files::list({home, "."}, how_far, after, [&](std::string_view name, const auto&) {
+        const auto take = [&](std::string_view name, const auto&) {
             if (names.size() == limit) return false;
             names.emplace_back(name);
             return true;
-        });
+        };
+        has_more = files::list({home, "."}, how_far, after, take, expected);
         return names;
     }
 
@@ -88,7 +90,7 @@ TEST_F(Tree, EveryPageIsASliceOfTheSortedPaths) {
             const std::size_t limit = 1 + random.below(12);
             const name_list rest{model.upper_bound(after), model.end()};
             bool has_more = false;
-            ASSERT_EQ(page(how_far, after, limit, has_more),
+            ASSERT_EQ(page(how_far, after, limit, has_more, random.below(limit + 1)),
                       name_list(rest.begin(), rest.begin() + std::min(limit, rest.size())))
                 << after;
             ASSERT_EQ(has_more, rest.size() > limit) << after;
@@ -96,14 +98,16 @@ TEST_F(Tree, EveryPageIsASliceOfTheSortedPaths) {
     }
 }
 
-TEST_F(Tree, TheNextPageOfALargeDirectorySeesChanges) {
-    for (int i = 1000; i < 2100; ++i) disk.file(text::cat("top/", i));
-    ::usleep(50'000);  // Only a directory that has been still for a moment is remembered between pages.
-    bool has_more = false;
-    EXPECT_EQ(page(reach::one_directory, "", 2, has_more), (name_list{"1000", "1001"}));
-    EXPECT_EQ(page(reach::one_directory, "1001", 1, has_more), name_list{"1002"});
-    disk.file("top/1002x");
-    EXPECT_EQ(page(reach::one_directory, "1002", 2, has_more), (name_list{"1002x", "1003"}));
+TEST_F(Tree, AVisitorMayTakeMoreThanWasExpected) {
+    for (int i = 0; i < 7; ++i) disk.directory(text::cat("top/", i));
+    for (int i = 0; i < 300; ++i) disk.file(text::cat("top/", i % 7, "/", i));
+    const std::set<std::string> model = disk.below("top");
+    for (const std::size_t expected : {0, 1, 2, 5, 1000}) {
+        bool has_more = true;
+        EXPECT_EQ(page(reach::whole_tree, "", 1000, has_more, expected),
+                  name_list(model.begin(), model.end()));
+        EXPECT_FALSE(has_more);
+    }
 }
 
 TEST_F(Tree, RemovalTakesTheWholeTreeAndFollowsNoLink) {

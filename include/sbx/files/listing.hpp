@@ -16,6 +16,9 @@ enum class reach : std::uint8_t { one_directory, whole_tree };
 using entry_visitor = std::function<bool(std::string_view name, const sys::file_status& status)>;
 
 // Visits the entries that sort bytewise after `after`. Returns whether one was refused.
-bool list(const path& where, reach how_far, std::string_view after, const entry_visitor& visit);
+// Memory grows with `expected_entries`, not with a directory. A visitor may take more, at the cost of
+// reading the directory again.
+bool list(const path& where, reach how_far, std::string_view after, const entry_visitor& visit,
+          std::size_t expected_entries = 50'000);
 
 }  // namespace sbx::files

@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from support.marks import pool_only
+from support.marks import dedicated_only, pool_only
 from support.pool import PYTHON
 
 
@@ -125,3 +125,14 @@ def test_paging_passes_names_longer_than_a_requests_head(box, letter):
         answer = page(box, "top", limit=limit, after=after)
         names, after = names + [entry["name"][-1] for entry in answer["entries"]], answer["next"]
     assert (names[300:], after) == ([*"abcde"], None)
+
+
+@dedicated_only
+@pytest.mark.static_only
+def test_a_page_costs_less_memory_than_its_directory(start_server, mode):
+    server = start_server(mode, setup="mkdir top; mount -t tmpfs -o nr_inodes=0 none top")
+    box = server.box()
+    box.sh([PYTHON, "-c", "import os\nfor n in range(300_000): os.mknod(f'top/{n:0200}')"])  # 60 MB of names.
+    answer = box.files("list", "top", limit=10, after=f"{4:0200}").ok()
+    assert [int(entry["name"]) for entry in answer["entries"]] == [*range(5, 15)] and answer["truncated"]
+    assert server.rss_kb("VmHWM") < 48 * 1024
