@@ -42,6 +42,16 @@ void allow_tree(landlock::ruleset& rules, const host_policy& host, const path_ru
         allow_tree(rules, host, {sys::join_path(wanted.path, name), wanted.allowed});
 }
 
+landlock::rights tcp_to_refuse(const policy& wanted) {
+    const landlock::rights inbound = wanted.may_listen ? 0 : landlock::bind_tcp;
+    switch (wanted.plan()) {
+        case network_plan::shared: return inbound;
+        case network_plan::own_loopback: return 0;
+        case network_plan::cut: return inbound | landlock::connect_tcp;
+    }
+    std::unreachable();
+}
+
 }  // namespace
 
 std::vector<std::string> secret_places() {
@@ -68,20 +78,24 @@ std::vector<path_rule> system_rules(const host_policy& host) {
     for (const char* path : {"/proc", "/sys"}) add(path, landlock::read);
     for (const char* path : linked_settings) add(path, landlock::read);
     for (const std::string& path : host.installations) add(path, landlock::read_and_run);
+    // A rule on a file stays with its inode, and resolvers rename a new file over this one.
+    const std::string resolver = sys::parent_of(sys::canonical_path("/etc/resolv.conf").value_or("/"));
+    const auto lies_in_it = [&](const std::string& secret) { return sys::is_within(secret, resolver); };
+    if (sys::parent_of(resolver) != "/" && std::ranges::none_of(host.hidden, lies_in_it))
+        add(resolver, landlock::read);
     return rules;
 }
 
 std::optional<landlock::ruleset> rules_for(const host_policy& host, const policy& wanted,
                                            const std::vector<path_rule>& system) {
-    const landlock::rights outbound = wanted.network == network_access::none ? landlock::connect_tcp : 0;
+    const landlock::rights network = tcp_to_refuse(wanted);
     if (host.kind == separation::none) {
+        const landlock::rights outbound = network & landlock::connect_tcp;
         if (outbound == 0 || host.landlock_abi < landlock::abi_with_tcp) return std::nullopt;
         return landlock::ruleset{{.network = outbound}, host.landlock_abi};
     }
     if (host.landlock_abi == 0) return std::nullopt;
 
-    const landlock::rights network =
-        wanted.has_own_loopback() ? 0 : outbound | (wanted.may_listen ? 0 : landlock::bind_tcp);
     landlock::ruleset rules{
         {landlock::everything, network, landlock::scope_abstract_sockets | landlock::scope_signals},
         host.landlock_abi};

@@ -9,12 +9,12 @@ namespace {
 
 task<> copy_tree(sandbox& box, const files::path& from, const files::path& to, std::string_view operation) {
     running cp =
-        co_await run_tool(box, "", {"cp", "-a", "--", from.whole(), to.whole()}, {.merge_stderr = true});
+        co_await run_tool(box, "", {"cp", "-aT", "--", from.whole(), to.whole()}, {.merge_stderr = true});
     if (const auto complaint = co_await complaint_of(cp.output))
         fail_with_complaint(box, operation, *complaint);
 }
 
-// As `mv` does, except that the target is replaced only by a copy that is whole.
+// As `mv` does, except that the target is replaced only by a copy that is whole, where the volume can rename.
 task<> move_by_copy(sandbox& box, const files::path& from, const files::path& to) {
     const std::string target = to.whole();
     const files::path copy{
@@ -24,9 +24,13 @@ task<> move_by_copy(sandbox& box, const files::path& from, const files::path& to
     std::exception_ptr failed;
     try {
         co_await copy_tree(box, from, copy, operation);
-        co_await box.work([&] {
-            if (files::move(copy, to) != files::move_outcome::done) sys::fail_with(EXDEV, operation);
-        });
+        files::move_outcome outcome{};
+        co_await box.work([&] { outcome = files::move(copy, to); });
+        if (outcome == files::move_outcome::needs_copy) sys::fail_with(EXDEV, operation);
+        if (outcome == files::move_outcome::no_rename) {
+            co_await copy_tree(box, from, to, operation);
+            co_await remove_file(box, copy, files::removal::depth::whole_tree);
+        }
     } catch (...) {
         failed = std::current_exception();
     }

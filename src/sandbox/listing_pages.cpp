@@ -56,7 +56,8 @@ task<std::optional<std::string>> list_files(sandbox& box, const files::path& whe
             last = name;
             return true;
         };
-        if (files::list(where, page.how_far, name_in_cursor(page.cursor, where, page.how_far), offer))
+        if (files::list(where, page.how_far, name_in_cursor(page.cursor, where, page.how_far), offer,
+                        page.limit))
             next = cursor_after(last);
     });
     co_return next;

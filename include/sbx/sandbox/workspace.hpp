@@ -57,6 +57,7 @@ private:
     std::shared_ptr<sandbox> base_;
     sys::unique_fd lock_;
     std::string view_obstacle_;
+    std::set<std::size_t> walked_;  // Hashes of the paths that have been handed over.
     task_shares shares_;
     std::uint64_t tasks_when_idle_ = 0;
 };

@@ -133,11 +133,13 @@ http::refusal grant_service::describe(const sys::failure& error) const {
     }();
     http::refusal told{status, {}};
     text::json_object answer{told.body};
-    text::json_object details{answer.key("error")};
-    details.add("code", code);
+    // Outside the error object, whose keys clients pass to a constructor.
     if (const std::string_view name = sys::errno_name(error.error_number()); !name.empty())
-        details.add("errno", name);
-    details.add("message", std::string_view{error.what()}).close();
+        answer.add("errno", name);
+    text::json_object{answer.key("error")}
+        .add("code", code)
+        .add("message", std::string_view{error.what()})
+        .close();
     answer.close();
     return told;
 }
