@@ -167,14 +167,14 @@ def outside(machine):
 
 def test_members_cannot_leave_the_directory(server, box, outside):
     climb = "../" * 8 + outside.lstrip("/")
-    for members in (
-        [member(f"{climb}/dots", b"x")],
-        [member(f"{outside}/absolute", b"x")],
-        [symlink("out", outside), member("out/through", b"x")],
-        [symlink("up", climb), member("up/through", b"x")],
+    for status, members in (
+        (400, [member(f"{climb}/dots", b"x")]),
+        (200, [member(f"{outside}/absolute", b"x")]),  # tar drops the leading slash.
+        (400, [symlink("out", outside), member("out/through", b"x")]),
+        (400, [symlink("up", climb), member("up/through", b"x")]),
     ):
         answer = box.files("archive", "dir", pack(member("inside", b"x"), *members))
-        assert answer.status in (200, 400)
+        assert answer.status == status, answer.body
         assert list(server.path(outside).iterdir()) == []
         assert box.read("dir/inside") == b"x"
         box.files("delete", "dir", recursive=1).ok()
@@ -184,7 +184,7 @@ def test_members_cannot_leave_the_directory(server, box, outside):
 def test_an_existing_link_does_not_lead_out_of_the_home(server, box, outside):
     server.path(f"{outside}/foreign").write_text("foreign")
     box.sh(f"mkdir dir; ln -s {outside} dir/out")
-    assert box.files("archive", "dir", pack(member("out/through", b"x"))).status in (200, 400)
+    box.files("archive", "dir", pack(member("out/through", b"x"))).error(400)
     box.sh(f"ln -s {outside} link")
     box.files("archive", "link", pack(member("through", b"x"))).error(400)
     box.files("archive", "link").error(400)

@@ -32,8 +32,8 @@ def test_every_route_refuses_a_wrong_token_before_routing(box):
         for method, path in ROUTES:
             assert box.with_token(wrong).request(method, path, **request).error(403), (wrong, path)
     assert not box.path("made").exists()
-    for method, path in ROUTES:
-        assert box.request(method, path, **request).status != 403, path
+    statuses = [box.request(method, path, **request).status for method, path in ROUTES]
+    assert statuses == [400, 400, 400, 400, 404, 200, 400, 200, 200, 200, 502, 405, 404]
 
 
 @pytest.mark.parametrize(

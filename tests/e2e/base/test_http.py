@@ -91,9 +91,7 @@ def test_json_depth_is_limited_to_64(box):
 
     assert "tag" in nested(64).error(400)
     for depth in (66, 500_000):
-        answer = nested(depth)
-        assert answer.status in (400, 413)
-        assert "64" in answer.json()["error"]
+        assert "64" in nested(depth).error(400)
 
 
 def padded(fields, size):

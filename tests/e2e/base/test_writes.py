@@ -41,7 +41,7 @@ def test_a_replacement_keeps_the_owner(box):
 
 def test_a_directory_is_not_replaced(box):
     box.write("d/f", b"kept")
-    assert box.files("write", "d", b"x").status in (400, 409)
+    assert box.files("write", "d", b"x").error(400)
     assert box.files("write", "d/f/below", b"x").error(400)
     assert (box.read("d/f"), os.listdir(box.path("d"))) == (b"kept", ["f"])
 
@@ -123,8 +123,8 @@ def test_a_full_disk_is_a_507_and_changes_nothing(small_box, chunked):
 def test_a_copy_in_place_reserves_its_space_first(small_box):
     # The body fits on the disk once, but not a second time.
     data = b"n" * (3 * MIB)
-    status = small_box.files("write", "disk/linked", data).status
-    assert (status, small_box.read("disk/twin")) in ((507, b"old"), (200, data))
+    small_box.files("write", "disk/linked", data).error(507)
+    assert small_box.read("disk/twin") == b"old"
 
 
 def test_a_range_on_a_full_disk_is_a_507(small_box):

@@ -122,7 +122,7 @@ def test_stalled_clients_hold_nobody_up_and_vanished_ones_leave_nothing(server, 
     stalled = [box.raw().send(data) for data in sent for _ in range(COPIES)]
     if route in ANSWERED:
         for connection in stalled[-COPIES:]:
-            assert connection.answer(head_only=True).status in (200, 101)
+            assert connection.answer(head_only=True).status == (101 if route == "proxy, tunnel" else 200)
     if route in UNREAD:
         # Only one that will be reset: a FIN would wait behind the unread bytes, out of the server's sight.
         send_until_blocked(stalled[-1])

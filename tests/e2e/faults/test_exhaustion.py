@@ -59,7 +59,7 @@ def test_a_delete_that_runs_out_of_descriptors_leaves_nothing_in_the_end(server)
         box.sh("mkdir -p a/b/c; setsid sleep 301 >/dev/null 2>&1 &")
         with spare_descriptors(server.pid, spare):
             answer = box.delete("")
-        assert answer.status in (200, 503), answer.body
+        assert answer.status == 503, answer.body
         if box.id in listed(server):
             delete(box)
         wait_until(lambda box=box: not homes(server.machine) and not processes_of(box), "the sandbox to go")
@@ -240,7 +240,7 @@ def test_grant_mode_at_every_shortage_of_descriptors(start_server):
             refusals[spare] = refusal_of(backend, "exec", shell(f"{IS_CONFINED} || touch {base}/unconfined"))
     assert refusals[1] and not refusals[15]
     assert not (backend.base / "unconfined").exists()
-    assert all(r.status in (500, 503) and "Too many open files" in r.message for r in refusals.values() if r)
+    assert all(r.status == 503 and "Too many open files" in r.message for r in refusals.values() if r)
     assert backend.sh("echo ok") == "ok\n"
 
 

@@ -66,6 +66,7 @@ EXEC_EDGES = {
 
 def test_exec_fields(box):
     for name, (within, beyond) in EXEC_EDGES.items():
+        # A timeout of 0 races the command's own end.
         assert box.run("true", **{name: within}).exit["reason"] in ("exited", "timeout")
         assert name in box.exec("true", **{name: beyond}).error(400)
 

@@ -110,7 +110,7 @@ def test_without_auth_it_serves_loopback_and_no_web_page(launch):
     assert re.search(r"listening on 127\.0\.0\.1:.*auth: DISABLED", server.log)
     backend, request = Backend(server), {"path": "f", "content_b64": "AA"}
     for headers in ({"Origin": "http://page.example"}, {"Host": "page.example"}):
-        assert server.client.post("/v1/file/write", json=request, headers=headers).status in (401, 403)
+        assert server.client.post("/v1/file/write", json=request, headers=headers).status == 401
     assert os.listdir(backend.base) == []
     assert backend.use(None, "write", request) == {"bytes_written": 1}
     assert backend.use(None, "exec", TRUE)["ok"]

@@ -93,7 +93,7 @@ def test_a_cancel_that_races_the_runs_end_agrees_with_the_run(backend, program):
             time.sleep(pauses.uniform(0, 0.003))
             with backend.send_only("cancel", name) as cancel:
                 answers = cancel.answer(), run.answer()
-        assert answers[0].status in (200, 404)
+        assert answers[0].status in (200, 404)  # The race: the run may have ended first.
         told.append([answer.status == 200 and answer.ok()["cancelled"] for answer in answers])
     assert [pair for pair in told if pair[0] != pair[1]] == []
 

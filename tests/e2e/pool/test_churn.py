@@ -38,7 +38,7 @@ def test_running_out_of_descriptors_never_gives_an_unconfined_sandbox(server):
                 (made,) = answer.ok()["sandboxes"]
                 answer = as_sandbox(server, made, "POST", "/exec", json={"cmd": is_confined, "stream": False})
                 stage = answer.ok()["stdout"] if answer.status == 200 else "not started"
-            assert answer.status in (200, 503), answer.body
+            assert answer.status == (200 if stage == "confined\n" else 503), (stage, answer.body)
 
         stages.append(stage)
         assert len(homes(server.machine)) == len(listed(server)) == (stage != "not created")
@@ -62,6 +62,7 @@ def test_delete_racing_execs_and_uploads_leaves_nothing(server):
         for served in range(10):
             answer = request(box)
             if answer.status != 200:
+                # The race: a request that arrives after the delete is a 403, one that it overtakes a 400.
                 assert answer.status == 403 or "sandbox has been deleted" in answer.error(400), answer.body
                 return served
         return served
@@ -87,7 +88,7 @@ def test_concurrent_deletes_of_one_sandbox_agree(server):
             own = [clients.submit(box.delete, "") for _ in range(3)]
             everything = clients.submit(server.client.delete, "/v1/sandboxes").result().ok()
             statuses = [future.result().status for future in own]
-            assert set(statuses) <= {200, 400, 403}
+            assert set(statuses) <= {200, 400, 403}  # The race: before, during or after another's delete.
             assert 200 in statuses or everything == {"deleted": 1}
             assert processes_of(box) == []
     assert_empty(server)

@@ -119,7 +119,7 @@ def test_swapping_a_directory_for_a_link_never_leads_outside(box, machine):
         return min(statuses.count(200), statuses.count(400)) >= 400
 
     wait_until(raced_often, "400 requests on each side of the race", timeout=60)
-    assert set(statuses) <= {200, 400, 404}
+    assert set(statuses) <= {200, 400, 404}  # The race: a link, or a step that an earlier refusal left out.
     assert (
         machine.sh("find outside | sort | xargs") == "outside outside/note outside/tree outside/tree/marker\n"
     )

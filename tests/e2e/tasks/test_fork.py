@@ -111,7 +111,7 @@ def test_refusals(pool):
     delete(gone)
     assert gone.id in create(pool, **{"from": gone.id}).error(404)
     assert "from" in create(pool, **{"from": 5}).error(400)
-    assert create(pool, **{"from": f"../homes/{source.id}"}).status in (400, 404)
+    assert create(pool, **{"from": f"../homes/{source.id}"}).status == 404
     assert pool.client.with_token(source.token).post("/v1/sandboxes", json={"from": source.id}).status == 403
     assert len(pool.client.get("/v1/sandboxes").ok()) == 1
     assert fork(source)

@@ -66,11 +66,11 @@ def test_a_final_link_is_described_and_removed_but_never_opened(mine, other):
     assert (mine.sh("ls"), other.read("note")) == ("", b"secret")
 
 
-def test_the_file_api_stays_off_a_siblings_real_path(mine, other):
+def test_the_file_api_stays_off_a_siblings_real_path(mine, other, option):
     other.write("note", b"secret")
-    for path in (f"{real_home(other)}/note", f"../{other.id}/note", f"{mine.home}/../{other.id}/note"):
-        answer = mine.files("read", path)
-        assert answer.status in (400, 404), (path, answer.body)
+    mine.files("read", f"{real_home(other)}/note").error(option.choose(404, private=400))
+    for path in (f"../{other.id}/note", f"{mine.home}/../{other.id}/note"):
+        mine.files("read", path).error(404)
 
 
 def test_the_file_api_opens_no_hard_link_to_anothers_file(host, mine, other):
