@@ -65,7 +65,8 @@ def test_special_files_are_refused_at_once(box):
 def test_proc_and_sys_files_are_read_to_their_end(box):
     for path in ("/proc/version", "/proc/filesystems", "/sys/devices/system/cpu/possible"):
         with open(path, "rb") as direct:
-            assert box.read(path) == direct.read() != b""
+            # gVisor gives the lines in any order.
+            assert sorted(box.read(path).splitlines(True)) == sorted(direct) != []
 
 
 def test_a_file_that_shrinks_midway_breaks_the_connection(box):

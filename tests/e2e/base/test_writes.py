@@ -7,7 +7,7 @@ import struct
 import pytest
 from support import MIB, wait_until
 from support.machine import HIDEPID
-from support.marks import dedicated_only, needs
+from support.marks import dedicated_only, gvisor_lacks, needs
 from support.steps import begin_upload, in_parallel
 
 
@@ -220,6 +220,7 @@ def test_a_read_only_file_is_written_only_with_a_mode(start_server, mode, ordina
     assert (box.read("f"), mode_of(box, "f")) == (b"new", "444")
 
 
+@gvisor_lacks("extended attributes")
 def test_a_replacement_keeps_extended_attributes_and_gains_none(box):
     # The owner, uid 4242, the group, the mask and others.
     entries = [(1, 6, -1), (2, 4, 4242), (4, 0, -1), (16, 4, -1), (32, 0, -1)]

@@ -31,7 +31,7 @@ def test_no_sandbox_can_take_the_servers_port_on_another_address(server):
 
 
 def test_nor_while_the_server_shuts_down(server):
-    wait = "signal.signal(15, lambda *_: 0); print('up', flush=True); signal.pause()"
+    wait = "signal.pthread_sigmask(signal.SIG_BLOCK, [15]); print('up', flush=True); signal.sigwait([15])"
     with server.box(listen=True).start(
         [*PROBE, "try", wait, take_by_bind("127.0.0.1", server.port)]
     ) as stream:
