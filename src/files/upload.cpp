@@ -71,7 +71,7 @@ upload::~upload() {
     if (!staged_name_.empty()) ::unlinkat(target_.directory.raw(), staged_name_.c_str(), 0);
 }
 
-std::uint64_t upload::most_bytes() const noexcept {
+std::uint64_t upload::max_bytes() const noexcept {
     return staged_in_memory_ ? max_bytes_in_memory : where_.under().max_file_bytes - offset();
 }
 
@@ -221,7 +221,7 @@ void upload::commit(std::uint64_t body_bytes) {
 void write(const path& where, const write_options& options, std::string_view bytes) {
     const sys::acting_as owner{where.under().owner};
     upload file{where, options};
-    if (bytes.size() > file.most_bytes()) sys::fail_with(EFBIG, "write", where.shown());
+    if (bytes.size() > file.max_bytes()) sys::fail_with(EFBIG, "write", where.shown());
     sys::write_at(file.sink(), bytes, file.offset(), where.shown());
     file.commit(bytes.size());
 }

@@ -28,9 +28,9 @@ exchange::~exchange() {
     connection_.watch_from(io::never);
 }
 
-std::shared_ptr<io::reservation>& exchange::memory() {
+io::reservation& exchange::memory() {
     if (!memory_) memory_ = std::make_shared<io::reservation>(budget_);
-    return memory_;
+    return *memory_;
 }
 
 std::optional<std::string_view> exchange::bearer_token() const noexcept {
@@ -56,13 +56,13 @@ std::optional<std::string_view> exchange::take_whole() {
 
 task<std::string> exchange::read_body(std::size_t limit) {
     require_within(request().length, limit);
-    co_await memory()->grow_to(request().length);
+    co_await memory().grow_to(request().length);
     std::string body;
     body.reserve(request().length);  // Not resident until it arrives.
     body = connection_.client.take_body();
     while (connection_.client.has_unread_body() && body.size() <= limit) {
         body += co_await read_some();
-        co_await memory()->grow_to(body.size());
+        co_await memory().grow_to(body.size());
     }
     require_within(body.size(), limit);
     co_return body;

@@ -42,7 +42,7 @@ task<> command::live(std::shared_ptr<command> self, launch_order order) {
     self->finish();
 }
 
-task<> command::feed(std::shared_ptr<command> self, std::shared_ptr<io::reservation> /*memory*/) {
+task<> command::feed(std::shared_ptr<command> self, std::shared_ptr<void> /*memory*/) {
     const std::string bytes = std::exchange(self->options_.input, std::nullopt).value();
     co_await self->input_.write(bytes);
     if (!self->keeps_stdin()) self->input_.close();

@@ -89,7 +89,7 @@ task<std::uint64_t> write_file(sandbox& box, const files::path& where, files::wr
     std::uint64_t size = 0;
     std::exception_ptr cut_short;
     try {
-        size = co_await body.read_into(held.object->sink(), held.object->offset(), held.object->most_bytes(),
+        size = co_await body.read_into(held.object->sink(), held.object->offset(), held.object->max_bytes(),
                                        where.shown());
     } catch (...) {
         cut_short = std::current_exception();

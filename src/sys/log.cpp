@@ -59,8 +59,7 @@ void write_queued_lines() {
         const auto& [time, severity, line] = queue.lines.front();
         const std::size_t dropped = std::exchange(queue.dropped, 0);
         lock.unlock();
-        if (dropped > 0)
-            logger().warn("{} log lines were dropped: they came faster than they were read", dropped);
+        if (dropped > 0) logger().warn("{} log lines were dropped", dropped);
         logger().log(time, {}, translate(severity), line);
         lock.lock();
         queue.bytes -= line.size();

@@ -27,7 +27,7 @@ public:
 
     sys::fd_view sink() const noexcept { return sink_; }
     std::uint64_t offset() const noexcept { return options_.offset.value_or(0); }
-    std::uint64_t most_bytes() const noexcept;
+    std::uint64_t max_bytes() const noexcept;
 
     void commit(std::uint64_t body_bytes);
 

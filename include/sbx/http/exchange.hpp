@@ -30,7 +30,7 @@ public:
     void note_authenticated() noexcept { connection_.client.note_authenticated(); }
 
     // What the request holds. `read_body` counts the body there.
-    std::shared_ptr<io::reservation>& memory();
+    io::reservation& memory();
     void charge_to(std::shared_ptr<io::budget> share) noexcept { budget_ = std::move(share); }
 
     // Past the limit: `too_large`, before reading if the length is declared.

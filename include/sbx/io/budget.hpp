@@ -18,7 +18,8 @@ struct budget {
     event freed;
 };
 
-class reservation {
+// What one request holds.
+class reservation : public std::enable_shared_from_this<reservation> {
 public:
     static constexpr std::size_t free_bytes = 64 << 10;  // Up to here, nothing is counted.
 
@@ -33,11 +34,15 @@ public:
     // For memory that has been freed, or is in use already.
     void resize(std::size_t bytes);
 
+    // What is held now stays so while the result lives, on top of any later size.
+    std::shared_ptr<void> set_aside();
+
 private:
     budget* lacks_room(std::size_t bytes) const noexcept;
 
     std::shared_ptr<budget> from_;
     std::size_t held_ = 0;
+    std::size_t aside_ = 0;  // A part of `held_`.
 };
 
 }  // namespace sbx::io

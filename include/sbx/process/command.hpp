@@ -1,6 +1,5 @@
 #pragma once
 
-#include "sbx/io/budget.hpp"
 #include "sbx/process/capture.hpp"
 #include "sbx/process/input.hpp"
 #include "sbx/process/keeper_slot.hpp"
@@ -34,7 +33,7 @@ struct run_options {
     std::optional<io::clock::duration> timeout;
     io::clock::duration grace{};  // Between SIGTERM and SIGKILL.
     std::optional<std::string> input;
-    std::shared_ptr<io::reservation> input_memory;  // Held until the command has read `input`.
+    std::shared_ptr<void> input_memory;  // Held until the command has read `input`.
     bool keep_stdin = false;
     std::optional<terminal_size> terminal;
     bool merge_stderr = false;
@@ -96,7 +95,7 @@ public:
 
 private:
     static task<> live(std::shared_ptr<command> self, launch_order order);
-    static task<> feed(std::shared_ptr<command> self, std::shared_ptr<io::reservation> memory);
+    static task<> feed(std::shared_ptr<command> self, std::shared_ptr<void> memory);
     std::shared_ptr<outgoing> connect(launch_order& order);
     task<> launch(launch_order order);
     task<> await_start();

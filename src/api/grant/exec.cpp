@@ -133,7 +133,7 @@ task<> execute(grant_call& current, delivery how) {
     json_fields body = co_await read_json(request, exec_body_bytes);
     co_await body.examine([&] { current.require_binding(current.granted.body_hash, exec_hash(body)); });
     run_plan plan = plan_run(current, body, how);
-    plan.request.options.input_memory = std::move(request.memory());
+    plan.request.options.input_memory = request.memory().set_aside();
     co_await current.require_input(body, exec_input_hash);
     if (current.host.runs.has(plan.trace_id))
         body.refuse("trace_id", "names a run that is still going: " + text::quoted(plan.trace_id));
@@ -147,8 +147,7 @@ task<> execute(grant_call& current, delivery how) {
     try {
         auto started = co_await current.host.runs.start(*run, std::move(plan.setup), std::move(plan.request));
         if (started) request.note_command_started();
-        if (started && how == delivery::buffered)
-            heard = co_await started->output.read_all(*request.memory());
+        if (started && how == delivery::buffered) heard = co_await started->output.read_all(request.memory());
         if (started && how == delivery::streamed)
             co_await io::alongside(stream_output(request, started->output, out),
                                    retire_at_exit(current, *run));

@@ -33,7 +33,7 @@ task<> perform(grant_call& current, std::string_view name, task<> (*operation)(f
                     text::json_object{out}};
     co_await operation(asked);
     asked.answer.close();
-    current.request.memory()->resize(out.size());
+    current.request.memory().resize(out.size());
     co_await current.request.respond(out);
 }
 

@@ -48,7 +48,7 @@ task<exec_body> read_exec_body(http::exchange& request, placement where) {
     json_fields fields = co_await read_json(request, exec_body_bytes);
     exec_body body;
     co_await fields.examine([&] { body = parse_exec_body(fields, where); });
-    body.request.options.input_memory = std::move(request.memory());
+    body.request.options.input_memory = request.memory().set_aside();
     co_return body;
 }
 

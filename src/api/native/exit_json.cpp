@@ -38,7 +38,7 @@ void write_entry(std::string& out, const process::entry& item) {
 }
 
 task<> send_whole_answer(http::exchange& request, sandbox::running& started) {
-    const process::whole_output heard = co_await started.output.read_all(*request.memory());
+    const process::whole_output heard = co_await started.output.read_all(request.memory());
     const process::command& run = started.output.run();
     process::exit_record record = run.record().value();
     record.truncated =

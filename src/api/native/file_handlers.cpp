@@ -92,7 +92,7 @@ task<> list_files(call& current) {
                                       current.query.count("limit").value_or(default_page_entries)};
     if (asked.limit == 0 || asked.limit > sandbox::max_page_entries)
         sys::fail_invalid(text::cat("parameter 'limit' must be from 1 to ", sandbox::max_page_entries));
-    co_await current.request.memory()->grow_to(asked.limit * usual_entry_bytes);
+    co_await current.request.memory().grow_to(asked.limit * usual_entry_bytes);
     const std::string directory = where.shown() + (where.shown().ends_with('/') ? "" : "/");
     std::string out;
     text::json_object page{out};
@@ -106,7 +106,7 @@ task<> list_files(call& current) {
         });
     out += ']';
     page.add("next", next).add("truncated", next.has_value()).close();
-    current.request.memory()->resize(out.size());
+    current.request.memory().resize(out.size());
     co_await current.request.respond(out);
 }
 

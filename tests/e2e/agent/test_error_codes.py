@@ -72,7 +72,7 @@ def test_grant_mode_keeps_its_shape_and_gains_errno(server):
     ):
         answer = caller.ask(caller.grant_request(action, fields))
         assert refusal(answer) == expected, answer.body
-        assert list(answer.json()) == ["error"] and answer.json()["error"]["message"]
+        assert list(answer.json()["error"]) == ["code", "message"] and answer.json()["error"]["message"]
     assert refusal(server.client.post("/v1/exec", json={"argv": ["true"]})) == (
         401,
         "sandbox_unauthorized",

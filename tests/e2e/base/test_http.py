@@ -41,7 +41,7 @@ def test_json_is_compact_with_sorted_keys(box):
 def test_a_bad_field_is_named(box, route):
     bad_fields = [
         *[("cmd", value) for value in (None, 5, [], ["echo", 1], {"a": "b"}, "a\0b", ["a\0b"])],
-        *[("shell", value) for value in ("yes", 1, False)],
+        *[("shell", value) for value in ("", 1, False)],
         *[("env", value) for value in (["A=b"], "A=b", {"A": []}, {"A=B": "c"}, {"": "c"}, {"A": "\0"})],
         *[("timeout", value) for value in ("5", True, -1, -0.001)],
         ("cwd", 5),

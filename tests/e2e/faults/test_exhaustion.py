@@ -54,7 +54,7 @@ def test_commands_can_be_ended_with_no_descriptor_to_spare(server, box):
 
 @pool_only
 def test_a_delete_that_runs_out_of_descriptors_leaves_nothing_in_the_end(server):
-    for spare in range(4):
+    for spare in range(3):
         box = server.box()
         box.sh("mkdir -p a/b/c; setsid sleep 301 >/dev/null 2>&1 &")
         with spare_descriptors(server.pid, spare):

@@ -63,6 +63,10 @@ def test_a_stranger_that_never_reads_is_closed_after_10_s(start_server):
         assert [mode for mode, sender in controls.items() if sender.done()] == []
 
 
+def is_turned_away(connection):
+    return connection.answer().status == 503 and connection.at_eof()
+
+
 @pytest.fixture
 def caller(start_server, mode):
     """Of a server that has no connection yet."""
@@ -81,7 +85,7 @@ def test_at_the_limit_the_oldest_stranger_makes_room(caller):
         with stranger(caller) as second, stranger(caller) as third:
             assert not is_answered(oldest, within=0.1)
             with authenticated(caller):
-                assert oldest.at_eof()
+                assert is_turned_away(oldest)
                 assert all(is_served(caller, connection) for connection in (known, second, third))
 
 
@@ -90,7 +94,7 @@ def test_many_silent_connections_keep_nobody_out(caller):
     with authenticated(caller) as known, contextlib.ExitStack() as opened:
         silent = [opened.enter_context(caller.send(b"")) for _ in range(50)]
         with authenticated(caller):
-            assert all(connection.at_eof() for connection in silent[: 2 - LIMIT])
+            assert all(is_turned_away(connection) for connection in silent[: 2 - LIMIT])
             assert all(is_served(caller, connection) for connection in (known, *silent[2 - LIMIT :]))
 
 

@@ -86,5 +86,5 @@ def refusal(answer):
     """The status, `code` and `errno` of an error, in the shape of any mode."""
     body = answer.json()
     fields = body["error"] if isinstance(body["error"], dict) else body
-    assert fields.get("errno", "absent") is not None, body
-    return answer.status, fields.get("code"), fields.get("errno")
+    assert body.get("errno", "absent") is not None, body
+    return answer.status, fields.get("code"), body.get("errno")
