@@ -14,7 +14,7 @@ include(cmake/dependencies.cmake)
 include(cmake/layers.cmake)
 
 # A layer may link and include only what its own line names, and what those link.
-sbx_add_layer(text)
+sbx_add_layer(text sbx::fmt)
 sbx_add_layer(sys sbx_text sbx::spdlog)
 sbx_add_layer(io sbx_sys sbx::asio)
 sbx_add_layer(auth sbx_sys sbx::crypto)

@@ -13,7 +13,7 @@ function(sbx_import name)
     target_link_libraries(sbx::${name} INTERFACE ${arg_LINKS})
 endfunction()
 
-sbx_import(fmt HEADER fmt/format.h DEFINES FMT_HEADER_ONLY FMT_OPTIMIZE_SIZE=2)
+sbx_import(fmt HEADER fmt/format.h DEFINES FMT_USE_LOCALE=0)
 sbx_import(spdlog HEADER spdlog/spdlog.h DEFINES SPDLOG_FMT_EXTERNAL LINKS sbx::fmt Threads::Threads)
 sbx_import(json HEADER nlohmann/json.hpp)
 

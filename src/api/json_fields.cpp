@@ -16,7 +16,7 @@ using nlohmann::json;
 json_fields json_fields::parse(std::string_view document, std::string_view what) {
     auto value = std::make_shared<json>(parse_json(document, what));
     if (!value->is_object())
-        sys::fail_invalid(text::cat(what, " must be a JSON object, not ", value->type_name()));
+        sys::fail_invalid(fmt::format("{} must be a JSON object, not {}", what, value->type_name()));
     json_fields fields{std::move(value), ""};
     fields.document_bytes_ = document.size();
     return fields;
@@ -28,7 +28,7 @@ json* json_fields::find(std::string_view name) const {
 }
 
 void json_fields::refuse(std::string_view name, std::string_view why) const {
-    sys::fail_invalid(text::cat("field ", text::quoted(text::cat(prefix_, name)), " ", why));
+    sys::fail_invalid(fmt::format("field {} {}", text::quoted(fmt::format("{}{}", prefix_, name)), why));
 }
 
 void json_fields::allow_only(const std::vector<std::string_view>& names) const {
@@ -85,7 +85,7 @@ std::optional<std::uint64_t> json_fields::count(std::string_view name, std::uint
         whole = static_cast<std::uint64_t>(real);
     }
     if (!whole || *whole < least || *whole > most)
-        refuse(name, text::cat("must be a whole number from ", least, " to ", most));
+        refuse(name, fmt::format("must be a whole number from {} to {}", least, most));
     return whole;
 }
 
@@ -99,7 +99,7 @@ std::optional<json_fields> json_fields::object(std::string_view name) const {
     json* const value = find(name);
     if (value == nullptr) return std::nullopt;
     if (!value->is_object()) refuse(name, "must be an object");
-    return json_fields{{value_, value}, text::cat(prefix_, name, ".")};
+    return json_fields{{value_, value}, fmt::format("{}{}.", prefix_, name)};
 }
 
 const std::string& json_fields::without_nul(std::string_view name, const std::string& value) const {

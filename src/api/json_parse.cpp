@@ -10,8 +10,8 @@ namespace {
 
 using nlohmann::json;
 
-constexpr int most_depth = 64;
-constexpr std::size_t most_values = 1'000'000;  // A parsed value takes many times the room of its text.
+constexpr int max_depth = 64;
+constexpr std::size_t max_values = 1'000'000;  // A parsed value takes many times the room of its text.
 
 // Refuses what would be costly to parse.
 void require_modest(std::string_view document, std::string_view what) {
@@ -23,10 +23,11 @@ void require_modest(std::string_view document, std::string_view what) {
             while (++i < document.size() && document[i] != '"') i += document[i] == '\\' ? 1 : 0;
         }
         if (c == ']' || c == '}') --depth;
-        if ((c == '[' || c == '{') && ++depth > most_depth)
-            sys::fail_invalid(text::cat(what, " is JSON nested past the depth limit of ", most_depth));
-        if (c == ',' && ++values > most_values)
-            sys::fail(sys::cause::too_large, text::cat(what, " has more than ", most_values, " JSON values"));
+        if ((c == '[' || c == '{') && ++depth > max_depth)
+            sys::fail_invalid(fmt::format("{} is JSON nested past the depth limit of {}", what, max_depth));
+        if (c == ',' && ++values > max_values)
+            sys::fail(sys::cause::too_large,
+                      fmt::format("{} has more than {} JSON values", what, max_values));
     }
 }
 
@@ -37,7 +38,7 @@ json parse_json(std::string_view document, std::string_view what) {
     // The library takes a NUL for the end of the document.
     if (document.contains('\0'))
         sys::fail_invalid(
-            text::cat(what, " is not valid JSON: it holds a NUL byte; it must be UTF-8, not UTF-16"));
+            fmt::format("{} is not valid JSON: it holds a NUL byte; it must be UTF-8, not UTF-16", what));
     try {
         return text::trim(document).empty() ? json::object() : json::parse(document);
     } catch (const json::exception& error) {
@@ -45,8 +46,8 @@ json parse_json(std::string_view document, std::string_view what) {
         text::take_until(detail, ' ');
         // What follows repeats the input, which may be long or secret.
         sys::fail_invalid(
-            text::cat(what, " is not valid JSON: ",
-                      detail.substr(0, std::min<std::size_t>(detail.find("; last read"), 300))));
+            fmt::format("{} is not valid JSON: {}", what,
+                        detail.substr(0, std::min<std::size_t>(detail.find("; last read"), 300))));
     }
 }
 

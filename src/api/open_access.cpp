@@ -14,8 +14,9 @@ void refuse_web_pages(const http::exchange& request, bool on_loopback) {
     const std::string_view host = request.field("Host").value_or("localhost");
     const auto address = io::parse_address(host.ends_with(']') ? host : host.substr(0, host.rfind(':')));
     if (on_loopback && !(address && address->is_loopback())) {
-        sys::fail(sys::cause::unauthorized, text::cat("authentication is off, so the non-local Host ",
-                                                      text::quoted(host), " is refused"));
+        sys::fail(
+            sys::cause::unauthorized,
+            fmt::format("authentication is off, so the non-local Host {} is refused", text::quoted(host)));
     }
 }
 

@@ -10,8 +10,8 @@
 
 namespace {
 
-constexpr std::size_t largest_pooled_bytes = 512 << 10;
-constexpr std::size_t most_kept_bytes = 768 << 10;  // By each thread. Beyond this: all are given back.
+constexpr std::size_t max_pooled_bytes = 512 << 10;
+constexpr std::size_t max_kept_bytes = 768 << 10;  // By each thread. Beyond this: all are given back.
 constexpr std::size_t class_count = 64;
 constexpr std::size_t not_pooled = class_count;
 
@@ -41,8 +41,8 @@ constexpr std::size_t bytes_of(std::size_t size_class) noexcept {
 
 static_assert(bytes_of(class_of(64)) == 64 && bytes_of(class_of(65)) == 80 &&
               bytes_of(class_of(4097)) == 5120);
-static_assert(class_of(largest_pooled_bytes) < class_count &&
-              bytes_of(class_of(largest_pooled_bytes)) == largest_pooled_bytes);
+static_assert(class_of(max_pooled_bytes) < class_count &&
+              bytes_of(class_of(max_pooled_bytes)) == max_pooled_bytes);
 
 void give_back_all() noexcept {
     for (header*& list : free_lists) {
@@ -70,7 +70,7 @@ void* allocate(std::size_t bytes) noexcept {
 }  // namespace
 
 void* operator new(std::size_t bytes) {
-    const std::size_t size_class = bytes <= largest_pooled_bytes ? class_of(bytes) : not_pooled;
+    const std::size_t size_class = bytes <= max_pooled_bytes ? class_of(bytes) : not_pooled;
     if (size_class != not_pooled) {
         bytes = bytes_of(size_class);
         if (header* const block = free_lists[size_class]) {
@@ -95,7 +95,7 @@ void operator delete(void* memory) noexcept {
     if (block->size_class == not_pooled || block->maker != &kept_bytes) return std::free(block);
     const std::size_t bytes = bytes_of(block->size_class);
     // All at once, so that sizes which are no longer used cannot hold the room for good.
-    if (kept_bytes + bytes > most_kept_bytes) give_back_all();
+    if (kept_bytes + bytes > max_kept_bytes) give_back_all();
     block->next = std::exchange(free_lists[block->size_class], block);
     kept_bytes += bytes;
 }

@@ -21,7 +21,7 @@ std::string starting_directory() {
 // Service managers and `env -i` start a server with no HOME, which git and many others need.
 sandbox::environment with_home(sandbox::environment env) {
     if (env["HOME"].empty()) {
-        const auto account = sys::find_account(text::cat(::geteuid()));
+        const auto account = sys::find_account(fmt::to_string(::geteuid()));
         env["HOME"] = account ? account->home : "/";
     }
     return env;

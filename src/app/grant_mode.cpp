@@ -39,9 +39,9 @@ void choose_run_identity(confine::host_policy& host, const std::string& base, co
     sys::check(::setgroups(0, nullptr), "drop the supplementary groups");  // Or they would open barriers.
     if (barrier_before(base, host) == base) files::let_pass(base, host.run_gid);
     if (const std::string barrier = barrier_before(base, host); !barrier.empty()) {
-        sys::fail_invalid(text::cat("runs have uid ", host.run_uid,
-                                    ", which cannot reach SANDBOX_BASE_WORKDIR ", text::quoted(base),
-                                    "; move it, or let others pass through ", barrier, " (chmod o+x)"));
+        sys::fail_invalid(fmt::format("runs have uid {}, which cannot reach SANDBOX_BASE_WORKDIR {}; move "
+                                      "it, or let others pass through {} (chmod o+x)",
+                                      host.run_uid, text::quoted(base), barrier));
     }
 }
 
@@ -51,9 +51,9 @@ void warn_of_unreachable_programs(const confine::host_policy& host) {
     for (const std::string& path : host.installations) barriers.insert(barrier_before(path, host));
     barriers.erase("");
     for (const std::string& barrier : barriers) {
-        log::warn("runs have uid ", host.run_uid,
-                  ", and cannot use what PATH or SANDBOX_READ_PATHS names in ", barrier,
-                  "; move that, or let others pass through (chmod o+x)");
+        log::warn("runs have uid {}, and cannot use what PATH or SANDBOX_READ_PATHS names in {}; move that, "
+                  "or let others pass through (chmod o+x)",
+                  host.run_uid, barrier);
     }
 }
 
@@ -79,9 +79,9 @@ confine::host_policy policy_for(const settings& common, const grant_settings& ch
 }
 
 std::string describe_runs(const confine::host_policy& host) {
-    std::string details = host.run_uid == 0 ? "" : text::cat(", run uid: ", host.run_uid);
+    std::string details = host.run_uid == 0 ? "" : fmt::format(", run uid: {}", host.run_uid);
     for (const auto& [subject, gap] : landlock_promises(host.landlock_abi)) {
-        if (!gap.empty()) text::append(details, ", ", subject, ": NOT confined [", gap, "]");
+        if (!gap.empty()) details += fmt::format(", {}: NOT confined [{}]", subject, gap);
     }
     return details + (host.guards_metadata ? "" : ", file modes: NOT confined");
 }
@@ -107,12 +107,13 @@ task<> serve(const settings& common, const grant_settings& chosen) {
     api::grant_service api{host};
     const bool in_containers =
         chosen.options.usual_isolation == api::isolation::container && workspace.view_obstacle().empty();
-    co_await shared.serve(api, {.name = "grant",
-                                .needs_credentials = !chosen.options.secrets.empty(),
-                                .details = text::cat(", isolation: ", in_containers ? "container" : "process",
-                                                     describe_runs(shared.parent().host())),
-                                .announce_end = [&host] { host.runs.expect_shutdown(); },
-                                .close = [&host] { return host.runs.until_none_is_left(); }});
+    co_await shared.serve(
+        api, {.name = "grant",
+              .needs_credentials = !chosen.options.secrets.empty(),
+              .details = fmt::format(", isolation: {}{}", in_containers ? "container" : "process",
+                                     describe_runs(shared.parent().host())),
+              .announce_end = [&host] { host.runs.expect_shutdown(); },
+              .close = [&host] { return host.runs.until_none_is_left(); }});
 }
 
 }  // namespace sbx::app

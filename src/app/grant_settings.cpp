@@ -23,9 +23,9 @@ void read_limits(const variables& env, api::grant_options& options) {
         const api::limit_kind& kind = api::limit_kinds[i];
         api::limit_rule& rule = options.limits[i];
         rule.usual =
-            env.count(text::cat("SANDBOX_RLIMIT_", kind.setting), 0, INT64_MAX).value_or(built_in[i]);
+            env.count(fmt::format("SANDBOX_RLIMIT_{}", kind.setting), 0, INT64_MAX).value_or(built_in[i]);
         rule.ceiling =
-            env.count(text::cat("SANDBOX_RLIMIT_", kind.ceiling), 0, INT64_MAX).value_or(rule.usual);
+            env.count(fmt::format("SANDBOX_RLIMIT_{}", kind.ceiling), 0, INT64_MAX).value_or(rule.usual);
         rule.disabled = std::erase_if(disabled, [&](const std::string& name) {
                             return text::equal_ignoring_case(name, kind.key);
                         }) > 0;

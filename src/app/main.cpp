@@ -43,7 +43,7 @@ task<> serve(app::arguments given, app::variables& env) {
                            : argument == "--allow-any-chmod"  ? &flags.allow_any_chmod
                                                               : nullptr;
         if (flag == nullptr)
-            sys::fail_invalid(text::cat("unknown argument ", text::quoted(argument), "; see --help"));
+            sys::fail_invalid(fmt::format("unknown argument {}; see --help", text::quoted(argument)));
         *flag = true;
     }
     // Commands may share the server's uid. This keeps them out of its memory.

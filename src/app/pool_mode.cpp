@@ -24,8 +24,9 @@ std::string checked_token_file(const std::string& token_file, const confine::hos
     const bool is_readable = (status.st_mode & S_IROTH) != 0 || uids.contains(status.st_uid) ||
                              ((status.st_mode & S_IRGRP) != 0 && uids.contains(status.st_gid));
     if (is_readable && !(is_hidden && host.landlock_abi > 0)) {
-        sys::fail_invalid(text::cat("a sandbox could read SBX_TOKEN_FILE ", text::quoted(token_file),
-                                    "; make it root's with mode 600, or put it under /run/secrets"));
+        sys::fail_invalid(fmt::format("a sandbox could read SBX_TOKEN_FILE {}; make it root's with mode 600, "
+                                      "or put it under /run/secrets",
+                                      text::quoted(token_file)));
     }
     return path;
 }
@@ -33,8 +34,8 @@ std::string checked_token_file(const std::string& token_file, const confine::hos
 void require_mapped(const sandbox::uid_range& uids) try {
     for (const uid_t uid : {uids.first, uids.last}) const sys::acting_as trial{uid};
 } catch (const sys::failure&) {
-    sys::fail_invalid(text::cat("SBX_UID_RANGE ", uids.first, "-", uids.last,
-                                " holds uids that this user namespace does not map"));
+    sys::fail_invalid(fmt::format("SBX_UID_RANGE {}-{} holds uids that this user namespace does not map",
+                                  uids.first, uids.last));
 }
 
 }  // namespace
@@ -44,8 +45,8 @@ std::string pool_obstacle(int landlock_abi, int least_abi) {
     const auto missing = confine::missing_capabilities({chown, dac_override, fowner, kill, setgid, setuid});
     if (::geteuid() != 0) return "pool mode gives each sandbox a uid, so it must run as root";
     if (!missing.empty())
-        return text::cat("pool mode runs as root with a few capabilities, and lacks ",
-                         text::join(missing, ", "));
+        return fmt::format("pool mode runs as root with a few capabilities, and lacks {}",
+                           text::join(missing, ", "));
     return landlock_obstacle(landlock_abi, least_abi);
 }
 
@@ -65,7 +66,7 @@ task<> serve(const settings& common, const pool_settings& chosen) {
     if (chosen.access.token_file)
         options.token_file = checked_token_file(*chosen.access.token_file, policy, options.uids);
     if (chosen.access.token)
-        confine::refuse_if_exposed("SBX_TOKEN", *chosen.access.token, options.uids.spare());
+        confine::refuse_if_exposed("SBX_TOKEN", *chosen.access.token, options.uids.killer());
 
     runtime shared{common, std::move(policy)};
     sandbox::pool pool{shared.parent(), std::move(homes), std::move(options)};
@@ -75,8 +76,8 @@ task<> serve(const settings& common, const pool_settings& chosen) {
     api::token_service api{std::move(host)};
     runtime::mode current{.name = "host",
                           .needs_credentials = chosen.access.token.has_value(),
-                          .details = text::cat(", capacity: ", chosen.options.capacity,
-                                               common.landlock_abi == 0 ? ", confinement: uid-only" : ""),
+                          .details = fmt::format(", capacity: {}{}", chosen.options.capacity,
+                                                 common.landlock_abi == 0 ? ", confinement: uid-only" : ""),
                           .announce_end =
                               [&pool] {
                                   for (const auto& [id, who] : pool.all())

@@ -13,7 +13,7 @@ namespace sbx::app {
 namespace {
 
 constexpr auto shutdown_grace = 2s;
-constexpr auto longest_shutdown = 25s;
+constexpr auto max_shutdown = 25s;
 
 // How long a shutdown waits without any progress.
 constexpr auto patience_with_disks = 10s;
@@ -42,7 +42,7 @@ task<> finish(task<> work) {
         co_await std::move(work);
     } catch (const std::exception& error) {
         log::flush();
-        std::fputs(text::cat("sbx-server: ", error.what(), "\n").c_str(), stderr);
+        std::fputs(fmt::format("sbx-server: {}\n", error.what()).c_str(), stderr);
         status = 1;
     }
     std::fflush(nullptr);
@@ -92,7 +92,7 @@ task<> runtime::shut_down(const mode& current) {
     try {
         if (current.close) co_await current.close();
     } catch (const std::exception& error) {
-        log::warn(error.what());
+        log::warn("{}", error.what());
         failed_to_close_ = true;
     }
     has_closed_ = true;
@@ -103,7 +103,7 @@ task<> runtime::exit_if_stuck() {
     const auto progress = [this] {
         return std::tuple{io::finished_file_jobs(), server_.unsent_bytes(), has_closed_};
     };
-    const io::deadline give_up = io::after(longest_shutdown);
+    const io::deadline give_up = io::after(max_shutdown);
     io::deadline moved_at = io::clock::now();
     for (auto seen = progress();
          io::clock::now() <
@@ -111,16 +111,16 @@ task<> runtime::exit_if_stuck() {
         co_await io::sleep_for(100ms);
         if (const auto now = progress(); std::exchange(seen, now) != now) moved_at = io::clock::now();
     }
-    log::warn(has_closed_ ? "not waiting any longer for requests and their clients"
-                          : "not waiting any longer for the clean-up");
+    log::warn("{}", has_closed_ ? "not waiting any longer for requests and their clients"
+                                : "not waiting any longer for the clean-up");
     exit();
 }
 
 // Not a return: requests that are still under way use what the callers would destroy.
 void runtime::exit() const {
-    for (const std::string& what : sandbox::unfinished_clean_ups()) log::warn(what, " was not finished");
+    for (const std::string& what : sandbox::unfinished_clean_ups()) log::warn("{} was not finished", what);
     const bool is_clean = has_closed_ && !failed_to_close_ && sandbox::unfinished_clean_ups().empty();
-    log::info(is_clean ? "stopped" : "stopped before everything was cleared away");
+    log::info("{}", is_clean ? "stopped" : "stopped before everything was cleared away");
     log::flush();
     ::_exit(is_clean ? 0 : 1);
 }
@@ -128,13 +128,13 @@ void runtime::exit() const {
 task<> runtime::serve(http::service& api, mode current) {
     const int abi = parent_.host().landlock_abi;
     server_.start(api);
-    log::info("sbx-server " SBX_VERSION " listening on ", io::to_string(address_), " (mode: ", current.name,
-              ", auth: ", current.needs_credentials ? "required" : "DISABLED", ", ",
-              confine::landlock::describe(abi), current.details, ")");
+    log::info("{}{} (mode: {}, auth: {}, {}{})", "sbx-server " SBX_VERSION " listening on ",
+              io::to_string(address_), current.name, current.needs_credentials ? "required" : "DISABLED",
+              confine::landlock::describe(abi), current.details);
     if (current.until_idle) io::spawn("idle watch", stop_when_idle(current.until_idle));
     while (stop_reason_.empty()) co_await stopping_.wait();
 
-    log::info("shutting down: ", stop_reason_);
+    log::info("shutting down: {}", stop_reason_);
     server_.stop_accepting();
     io::spawn("shutdown", exit_if_stuck());
     co_await shut_down(current);

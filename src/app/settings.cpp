@@ -14,7 +14,7 @@ std::optional<std::string> read_token_file(const std::string& path) try {
     if (token.empty()) sys::fail_invalid(text::quoted(path) + " is empty");
     return std::string{token};
 } catch (const sys::failure& error) {
-    sys::fail_invalid(text::cat("SBX_TOKEN_FILE: ", error.what()));
+    sys::fail_invalid(fmt::format("SBX_TOKEN_FILE: {}", error.what()));
 }
 
 bool has_token(const variables& env) {
@@ -66,7 +66,7 @@ sandbox::settings read_sandbox_defaults(const variables& env) {
         }
         return api::parse_settings(fields, base);
     } catch (const sys::failure& error) {
-        sys::fail_invalid(text::cat("SBX_SANDBOX_DEFAULTS: ", error.what()));
+        sys::fail_invalid(fmt::format("SBX_SANDBOX_DEFAULTS: {}", error.what()));
     }
 }
 

@@ -18,11 +18,6 @@
 namespace sbx::app {
 namespace {
 
-template <class... Parts>
-void print_line(const Parts&... parts) {
-    std::puts(text::cat(parts...).c_str());
-}
-
 // Takes `--name value` and `--name=value`.
 std::map<std::string_view, std::string_view> parse_options(arguments rest,
                                                            std::initializer_list<std::string_view> known) {
@@ -33,9 +28,9 @@ std::map<std::string_view, std::string_view> parse_options(arguments rest,
         // It may be a key that was passed by mistake, so it is not repeated.
         if (!std::ranges::contains(known, name))
             sys::fail_invalid(
-                text::cat("unknown argument ", name.starts_with("--") ? name : "", "; see --help"));
+                fmt::format("unknown argument {}; see --help", name.starts_with("--") ? name : ""));
         if (!rest[i].contains('=') && ++i == rest.size())
-            sys::fail_invalid(text::cat(name, " needs a value"));
+            sys::fail_invalid(fmt::format("{} needs a value", name));
         options[name] = rest[i].starts_with(name) ? value : rest[i];
     }
     return options;
@@ -43,7 +38,7 @@ std::map<std::string_view, std::string_view> parse_options(arguments rest,
 
 std::string required(const variables& env, std::string_view name) {
     auto value = env.text(name);
-    if (!value) sys::fail_invalid(text::cat(name, " is required, in the environment"));
+    if (!value) sys::fail_invalid(fmt::format("{} is required, in the environment", name));
     return *std::move(value);
 }
 
@@ -55,7 +50,8 @@ std::string read_standard_input() {
 }
 
 void print_verdict(std::string_view subject, std::string_view obstacle, std::string_view if_possible = "") {
-    print_line(subject, obstacle.empty() ? ": yes" : ": NO: ", obstacle.empty() ? if_possible : obstacle);
+    fmt::println("{}{}{}", subject,
+                 obstacle.empty() ? ": yes" : ": NO: ", obstacle.empty() ? if_possible : obstacle);
 }
 
 }  // namespace
@@ -63,7 +59,7 @@ void print_verdict(std::string_view subject, std::string_view obstacle, std::str
 void print_token(arguments rest, const variables& env) {
     const auto options = parse_options(rest, {"--nonce"});
     const std::string nonce = options.empty() ? sys::random_hex(32) : std::string{options.at("--nonce")};
-    print_line("SBX_NONCE=", nonce, "\nSBX_TOKEN=", auth::derive_token(required(env, "HF_TOKEN"), nonce));
+    fmt::println("SBX_NONCE={}\nSBX_TOKEN={}", nonce, auth::derive_token(required(env, "HF_TOKEN"), nonce));
 }
 
 void print_grant(arguments rest, const variables& env) {
@@ -74,8 +70,8 @@ void print_grant(arguments rest, const variables& env) {
         sys::fail_invalid("--ttl must be a whole number of seconds, not " + text::quoted(options["--ttl"]));
     const std::string secret = required(env, "SANDBOX_AUTH_SECRET");
     const std::string request = read_standard_input();
-    print_line(api::sign_request(rest[0], request, options["--claims"],
-                                 static_cast<std::uint64_t>(api::unix_seconds_now()) + *ttl, secret));
+    fmt::println("{}", api::sign_request(rest[0], request, options["--claims"],
+                                         static_cast<std::uint64_t>(api::unix_seconds_now()) + *ttl, secret));
 }
 
 task<> print_host_report(const variables& env) {
@@ -92,7 +88,7 @@ task<> print_host_report(const variables& env) {
     const int least = least_landlock_abi(env);
     const std::string no_pool = unconfinable.empty() ? pool_obstacle(abi, least) : unconfinable;
 
-    print_line(landlock::describe(abi));
+    fmt::println("{}", landlock::describe(abi));
     print_verdict("dedicated mode", "");
     print_verdict("  SBX_NETWORK=none", unconfinable,
                   abi < landlock::abi_with_tcp ? ", but commands cannot listen either; that needs Linux 6.7"
@@ -105,7 +101,7 @@ task<> print_host_report(const variables& env) {
     std::erase(no_grants, "");
     print_verdict("grant mode", text::join(no_grants, "; also, "));
     for (const auto& [subject, gap] : landlock_promises(abi))
-        print_verdict(text::cat("  ", subject, " confined"), gap);
+        print_verdict(fmt::format("  {} confined", subject), gap);
     print_verdict("  file modes confined", abi > 0 ? no_guard : "it needs Landlock");
     print_verdict("  isolation_mode container", no_view);
 }
@@ -130,7 +126,7 @@ task<> probe_health(const variables& env) {
     }
     if (!healthy)
         sys::fail(sys::cause::unreachable, "no healthy server answers on " + io::to_string(address));
-    print_line("ok");
+    fmt::println("ok");
 }
 
 }  // namespace sbx::app

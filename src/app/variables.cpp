@@ -21,7 +21,7 @@ std::optional<std::string> variables::take_secret(std::string_view name) {
     auto secret = text(name);
     values_.erase(std::string{name});
     for (char** entry = environ; *entry != nullptr; ++entry) {
-        if (std::string_view{*entry}.starts_with(text::cat(name, "=")))
+        if (std::string_view{*entry}.starts_with(fmt::format("{}=", name)))
             std::memset(*entry, 0, std::strlen(*entry));
     }
     return secret;
@@ -37,7 +37,7 @@ std::optional<std::string> variables::text(std::string_view name) const {
 
 void variables::refuse(std::string_view name, std::string_view expected) const {
     sys::fail_invalid(
-        text::cat(name, " must be ", expected, ", not ", text::quoted(text(name).value_or(""))));
+        fmt::format("{} must be {}, not {}", name, expected, text::quoted(text(name).value_or(""))));
 }
 
 std::optional<bool> variables::flag(std::string_view name) const {
@@ -53,7 +53,7 @@ std::optional<std::uint64_t> variables::count(std::string_view name, std::uint64
     if (!given) return std::nullopt;
     const auto value = text::parse_integer<std::uint64_t>(*given);
     if (!value || *value < least || *value > most)
-        refuse(name, text::cat("a whole number from ", least, " to ", most));
+        refuse(name, fmt::format("a whole number from {} to {}", least, most));
     return value;
 }
 

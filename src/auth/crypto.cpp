@@ -35,7 +35,7 @@ bool same_secret(std::string_view given, std::string_view expected) noexcept {
 }
 
 std::string derive_token(std::string_view hf_token, std::string_view nonce) {
-    return text::to_hex(hmac_sha256(hf_token, text::cat("hf-sandbox:", nonce)));
+    return text::to_hex(hmac_sha256(hf_token, fmt::format("hf-sandbox:{}", nonce)));
 }
 
 }  // namespace sbx::auth

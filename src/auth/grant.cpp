@@ -16,7 +16,7 @@ std::string signature_of(std::string_view encoded_payload, std::string_view secr
 
 std::string seal_grant(std::string_view payload, std::string_view secret) {
     const std::string encoded = text::to_base64(payload, text::base64_style::url_unpadded);
-    return text::cat(encoded, ".", signature_of(encoded, secret));
+    return fmt::format("{}.{}", encoded, signature_of(encoded, secret));
 }
 
 opened_grant open_grant(std::string_view grant, const std::vector<std::string>& secrets) {

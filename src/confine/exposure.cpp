@@ -59,9 +59,9 @@ void refuse_if_exposed(std::string_view variable, std::string_view secret, std::
     for (const std::string& path : paths) {
         const sys::unique_fd file = sys::try_open(sys::working_directory, path, O_RDONLY | O_NONBLOCK);
         if (file && holds(sys::read_at(file, 0, max_file_bytes, path), secret)) {
-            sys::fail_invalid(
-                text::cat("a sandbox could read ", variable, " in ", text::quoted(path),
-                          "; keep it in a file of root's with mode 600, such as an EnvironmentFile"));
+            sys::fail_invalid(fmt::format("a sandbox could read {} in {}; keep it in a file of root's with "
+                                          "mode 600, such as an EnvironmentFile",
+                                          variable, text::quoted(path)));
         }
     }
 }

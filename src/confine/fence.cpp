@@ -29,9 +29,9 @@ std::optional<fence> fence::of_signal_scope(pid_t outsider) noexcept {
     return fence{};
 }
 
-std::optional<fence> fence::of_uid(uid_t uid, uid_t spare) noexcept {
-    if (uid == 0 || spare == 0 || sys::has_processes(spare)) return std::nullopt;
-    if (::syscall(SYS_setresuid, spare, uid, spare) < 0) return std::nullopt;
+std::optional<fence> fence::of_uid(uid_t uid, uid_t killer) noexcept {
+    if (uid == 0 || killer == 0 || sys::has_processes(killer)) return std::nullopt;
+    if (::syscall(SYS_setresuid, killer, uid, killer) < 0) return std::nullopt;
     // The parent is root's. Were it in reach, a securebit would have kept CAP_KILL.
     if (!is_out_of_reach(::getppid())) return std::nullopt;
     return fence{};

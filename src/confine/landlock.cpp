@@ -34,7 +34,7 @@ std::vector<std::string> feature_names(int abi) {
 }
 
 std::string describe(int abi) {
-    return text::cat("landlock: abi ", abi, " [", text::join(feature_names(abi), ", "), "]");
+    return fmt::format("landlock: abi {} [{}]", abi, text::join(feature_names(abi), ", "));
 }
 
 ruleset::ruleset(restrictions wanted, int abi)

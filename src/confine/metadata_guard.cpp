@@ -88,13 +88,14 @@ public:
             path = sys::link_target(sys::working_directory, path).value_or(path);
         if (path.starts_with("/dev/fd/")) path.replace(0, path.find("/fd/"), "/proc/self");
         for (const std::string_view own : {"/proc/self/", "/proc/thread-self/"}) {
-            if (path.starts_with(own)) path.replace(0, own.size(), text::cat("/proc/", thread_, "/"));
+            if (path.starts_with(own)) path.replace(0, own.size(), fmt::format("/proc/{}/", thread_));
         }
         sys::unique_fd start;
         if (!path.starts_with('/')) {
             start = sys::try_open(
                 sys::working_directory,
-                text::cat("/proc/", thread_, descriptor == AT_FDCWD ? "/cwd" : text::cat("/fd/", descriptor)),
+                fmt::format("/proc/{}{}", thread_,
+                            descriptor == AT_FDCWD ? "/cwd" : fmt::format("/fd/{}", descriptor)),
                 O_PATH);
             require_call(static_cast<bool>(start), errno == ENOENT ? EBADF : errno);
             if (path.empty()) return start;
@@ -168,8 +169,8 @@ void require_own_process(pid_t target) {
 // The name under /dev/pts of the terminal whose master a thread holds.
 std::string terminal_behind(pid_t thread, int descriptor) {
     constexpr std::string_view label = "\ntty-index:\t";
-    const sys::unique_fd file =
-        sys::try_open(sys::working_directory, text::cat("/proc/", thread, "/fdinfo/", descriptor), O_RDONLY);
+    const sys::unique_fd file = sys::try_open(
+        sys::working_directory, fmt::format("/proc/{}/fdinfo/{}", thread, descriptor), O_RDONLY);
     require_call(static_cast<bool>(file), EBADF);
     const std::string lines = sys::read_at(file, 0, 4096, "fdinfo");
     require_call(lines.contains(label), ENOTTY);

@@ -53,8 +53,8 @@ void cover(const std::string& path) {
 void add_line(const std::string& path, const std::string& line) {
     if (!sys::status_at(sys::working_directory, path)) return;
     std::string content = sys::read_file(path, 16 << 20);
-    text::append(content, content.empty() || content.ends_with('\n') ? "" : "\n", line, "\n");
-    const std::string scratch = text::cat(private_home, ".new");
+    content += fmt::format("{}{}\n", content.empty() || content.ends_with('\n') ? "" : "\n", line);
+    const std::string scratch = fmt::format("{}.new", private_home);
     const sys::unique_fd copy = sys::open(sys::working_directory, scratch, O_WRONLY | O_CREAT | O_EXCL, 0644);
     sys::write_at(copy, content, 0, path);
     bind_onto(copy, path);
@@ -92,9 +92,9 @@ void build_view(const host_policy& host, const policy& wanted) {
 
     make_room_for_home();
     if (!wanted.account.empty()) {
-        add_line("/etc/passwd", text::cat(wanted.account, ":x:", wanted.uid, ":", wanted.uid,
-                                          "::", private_home, ":/bin/sh"));
-        add_line("/etc/group", text::cat(wanted.account, ":x:", wanted.uid, ":"));
+        add_line("/etc/passwd",
+                 fmt::format("{}:x:{}:{}::{}:/bin/sh", wanted.account, wanted.uid, wanted.uid, private_home));
+        add_line("/etc/group", fmt::format("{}:x:{}:", wanted.account, wanted.uid));
     }
     for (auto path = host.hidden.begin(); path != host.hidden.end(); ++path) {
         if (std::find(host.hidden.begin(), path, *path) == path) cover(*path);

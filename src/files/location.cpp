@@ -17,7 +17,7 @@ constexpr int max_links = 40;
 constexpr std::size_t max_retraced_names = 20'000;  // Each `..` is walked from the top. Beyond this: ELOOP.
 
 [[noreturn]] void refuse(const path& where, std::string_view why) {
-    sys::fail_invalid(text::cat("path ", text::quoted(where.shown()), " ", why));
+    sys::fail_invalid(fmt::format("path {} {}", text::quoted(where.shown()), why));
 }
 
 // Goes one name at a time, so the kernel never follows a link or `..` on our behalf under a boundary.
@@ -65,7 +65,7 @@ private:
 
     // The usual case: the directory is there, and one call opens it.
     bool try_whole_parent(std::string parent) {
-        for (std::size_t i = pending_.size(); i > 1; --i) text::append(parent, pending_[i - 1].name, "/");
+        for (std::size_t i = pending_.size(); i > 1; --i) parent += fmt::format("{}/", pending_[i - 1].name);
         here_ = try_enter(sys::working_directory, parent);
         if (here_) pending_.resize(1);
         return static_cast<bool>(here_);
@@ -97,7 +97,7 @@ private:
     }
 
     void check_name(const std::string& name) const {
-        if (root_.kind == boundary::fenced && position_ == where_.start() &&
+        if (root_.kind == boundary::workspace && position_ == where_.start() &&
             name.starts_with(reserved_prefix))
             refuse(where_, "is reserved: names that start with .tmp at the top of the base belong to runs");
         if (root_.kind != boundary::view) return;
@@ -120,7 +120,7 @@ private:
 
     void move_to(sys::unique_fd directory, const std::string& name) {
         here_ = std::move(directory);
-        text::append(position_, position_.ends_with('/') ? "" : "/", name);
+        position_ += fmt::format("{}{}", position_.ends_with('/') ? "" : "/", name);
         check_mount(here_);
     }
 
@@ -166,8 +166,8 @@ private:
         const auto target = sys::link_target(here_, name);
         if (!target) return false;
         if (root_.kind == boundary::home)
-            refuse(where_, text::cat("passes through the symlink ", text::quoted(name),
-                                     ", which the file API does not follow"));
+            refuse(where_, fmt::format("passes through the symlink {}, which the file API does not follow",
+                                       text::quoted(name)));
         if (++links_ > max_links) sys::fail_with(ELOOP, "open", where_.shown());
         std::vector<std::string> names = split_path(*target);
         if (target->starts_with('/')) start_over(names);
@@ -180,7 +180,7 @@ private:
         switch (root_.kind) {
             case boundary::none: here_ = open_or_fail(sys::working_directory, "/"); break;
             case boundary::home:
-            case boundary::fenced:
+            case boundary::workspace:
                 if (!strip_prefix(names, position_)) refuse_link();
                 break;
             case boundary::view:

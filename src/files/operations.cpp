@@ -20,8 +20,8 @@ void require_regular(const sys::file_status& status, const path& where) {
     if (S_ISREG(status.st_mode)) return;
     const bool directory = S_ISDIR(status.st_mode);
     sys::fail(directory ? sys::cause::conflict : sys::cause::invalid,
-              text::cat("cannot read ", text::quoted(where.shown()),
-                        directory ? ": it is a directory" : ": it is not a regular file"),
+              fmt::format("cannot read {}{}", text::quoted(where.shown()),
+                          directory ? ": it is a directory" : ": it is not a regular file"),
               directory ? EISDIR : 0);
 }
 
@@ -55,8 +55,8 @@ public:
         // A hard link can bring another's file into a home.
         if (const root& under = where_.under();
             under.kind == boundary::home && under.owner && sys::status_of(file).st_uid != *under.owner) {
-            sys::fail_invalid(text::cat("cannot open ", text::quoted(where_.shown()),
-                                        ": it does not belong to the sandbox"));
+            sys::fail_invalid(fmt::format("cannot open {}: it does not belong to the sandbox",
+                                          text::quoted(where_.shown())));
         }
         return file;
     }
@@ -93,7 +93,8 @@ move_outcome plan_copy(const path& from, const location& source, const sys::file
 
 sys::file_status with_readable_size(const path& where, std::string_view below, sys::file_status own) try {
     const root& under = where.under();
-    if (!S_ISLNK(own.st_mode) || under.kind == boundary::home || under.kind == boundary::fenced) return own;
+    if (!S_ISLNK(own.st_mode) || under.kind == boundary::home || under.kind == boundary::workspace)
+        return own;
     const path link{under, sys::join_path(where.shown(), below)};
     if (const sys::file_status target = opener{link}.look(); S_ISREG(target.st_mode))
         own.st_size = target.st_size;
@@ -114,7 +115,7 @@ std::expected<sys::file_status, int> describe(const path& where) {
     if (under.kind == boundary::none) return describe_at(sys::working_directory, name_on_machine(where));
     const sys::acting_as owner{under.owner};
     const location found =
-        locate(where, under.kind == boundary::fenced ? last_link::follow : last_link::keep);
+        locate(where, under.kind == boundary::workspace ? last_link::follow : last_link::keep);
     return describe_at(found.directory, found.name);
 }
 
@@ -143,8 +144,9 @@ content read(const path& where, std::uint64_t offset, std::optional<std::uint64_
         unsized ? std::min<std::uint64_t>(length.value_or(~0ULL), max_unsized_bytes + 1) : found.length;
     found.bytes = sys::read_at(std::exchange(found.file, {}), offset, limit, where.shown(), found.length);
     if (found.bytes.size() > max_unsized_bytes && unsized) {
-        sys::fail_invalid(text::cat("cannot read ", text::quoted(where.shown()),
-                                    ": it has no size and holds over 64 MiB; read it in ranges"));
+        sys::fail_invalid(
+            fmt::format("cannot read {}: it has no size and holds over 64 MiB; read it in ranges",
+                        text::quoted(where.shown())));
     }
     found.length = found.bytes.size();
     return found;
@@ -172,7 +174,7 @@ std::string require_directory(const path& where) {
 
 move_outcome move(const path& from, const path& to) {
     const sys::acting_as owner{from.under().owner};
-    const std::string operation = text::cat("move ", text::quoted(from.shown()), " to");
+    const std::string operation = fmt::format("move {} to", text::quoted(from.shown()));
     const auto locate_entry = [&](const path& where, parents missing) {
         location found = locate(where, last_link::keep, missing);
         if (found.name == "." || found.name == "..") sys::fail_with(EBUSY, operation, to.shown());

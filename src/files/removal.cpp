@@ -24,15 +24,15 @@ removal removal::of(const path& where, depth how_far) {
     const sys::acting_as owner{where.under().owner};
     location found = locate(where, last_link::keep);
     if (found.name == "." || found.name == "..") {
-        sys::fail_invalid(text::cat("cannot delete ", text::quoted(where.shown()),
-                                    ": it is the home, or the top of its tree"));
+        sys::fail_invalid(fmt::format("cannot delete {}: it is the home, or the top of its tree",
+                                      text::quoted(where.shown())));
     }
     require_writable(where, sys::parent_of(found.real_path));
     removal started{std::move(found.directory), where.shown(), where.under().owner};
     const int error = started.remove_entry(found.name);
     if (error == ENOTEMPTY && how_far == depth::one_entry) {
-        sys::fail_invalid(text::cat("cannot delete ", text::quoted(where.shown()),
-                                    ": the directory is not empty; set recursive=1"));
+        sys::fail_invalid(fmt::format("cannot delete {}: the directory is not empty; set recursive=1",
+                                      text::quoted(where.shown())));
     }
     if (error != 0 && error != ENOTEMPTY) sys::fail_with(error, "delete", where.shown());
 
@@ -75,7 +75,7 @@ void removal::remove_or_queue(const std::string& name) {
         error = remove_entry(name);
     if (error == ENOTEMPTY) return levels_.back().waiting.push_back({.name = name});
     if (error != 0 && error != ENOENT)
-        sys::fail_with(error, text::cat("delete ", text::quoted(name), " in"), shown_);
+        sys::fail_with(error, fmt::format("delete {} in", text::quoted(name)), shown_);
 }
 
 void removal::remove_belonging(const std::string& name, uid_t owner) {
@@ -83,7 +83,7 @@ void removal::remove_belonging(const std::string& name, uid_t owner) {
     if (error == ENOTEMPTY || error == EBUSY) {
         owners_left_.insert(owner);
     } else if (error != 0 && error != ENOENT) {
-        sys::fail_with(error, text::cat("delete ", text::quoted(name), " in"), shown_);
+        sys::fail_with(error, fmt::format("delete {} in", text::quoted(name)), shown_);
     }
 }
 
@@ -119,7 +119,7 @@ void removal::enter(subdirectory next) {
     if (entered) return levels_.push_back({.self = std::move(next)});
     const int error = errno;
     if (error == ENOENT || (is_search_ && error == ENOTDIR)) return;
-    sys::fail_with(error, text::cat("open ", text::quoted(next.name), " in"), shown_);
+    sys::fail_with(error, fmt::format("open {} in", text::quoted(next.name)), shown_);
 }
 
 void removal::leave() {
@@ -130,7 +130,7 @@ void removal::leave() {
     if (done.belongs_to) remove_belonging(done.name, *done.belongs_to);
     if (!is_search_ && !remove_directory(done.name) && errno != ENOENT) {
         const int error = errno;
-        sys::fail_with(error, text::cat("delete ", text::quoted(done.name), " in"), shown_);
+        sys::fail_with(error, fmt::format("delete {} in", text::quoted(done.name)), shown_);
     }
 }
 

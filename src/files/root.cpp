@@ -60,11 +60,11 @@ path::path(const root& under, std::string_view text) : root_{&under} {
     if (text.empty()) sys::fail_invalid("path is empty");
     if (text.contains('\0'))
         sys::fail_invalid(
-            text::cat("path ", text::quoted(text.substr(0, text.find('\0'))), " is followed by a NUL byte"));
+            fmt::format("path {} is followed by a NUL byte", text::quoted(text.substr(0, text.find('\0')))));
     switch (under.kind) {
         case boundary::none: place_on_machine(text); break;
         case boundary::home: place_in_home(text); break;
-        case boundary::fenced: place_in_fence(text); break;
+        case boundary::workspace: place_in_workspace(text); break;
         case boundary::view: place_in_view(text); break;
     }
 }
@@ -97,11 +97,11 @@ void path::place_in_home(std::string_view text) {
     shown_ = sys::join_path(top.visible, text::join(names_, "/"));
 }
 
-void path::place_in_fence(std::string_view text) {
+void path::place_in_workspace(std::string_view text) {
     start_ = root_->trees[0].real;
     collapsed inside = collapse(split_path(text));
     if (inside.climbed_out || (text.starts_with('/') && !strip_prefix(inside.names, start_))) {
-        sys::fail_invalid(text::cat("path ", text::quoted(text), " leads outside the base directory"));
+        sys::fail_invalid(fmt::format("path {} leads outside the base directory", text::quoted(text)));
     }
     names_ = std::move(inside.names);
     shown_ = names_.empty() ? "." : text::join(names_, "/");
@@ -110,7 +110,7 @@ void path::place_in_fence(std::string_view text) {
 void path::place_in_view(std::string_view text) {
     strip_tilde(text);
     start_ = "/";
-    names_ = split_path(text::cat(text.starts_with('/') ? "" : root_->trees[0].visible, "/", text));
+    names_ = split_path(fmt::format("{}/{}", text.starts_with('/') ? "" : root_->trees[0].visible, text));
     shown_ = whole();
 }
 

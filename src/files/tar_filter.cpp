@@ -21,8 +21,8 @@ std::string_view until_nul(std::string_view field) {
 std::string name_in_header(std::string_view header) {
     const bool has_prefix =
         until_nul(header.substr(257, 6)) == "ustar";  // GNU's own format has a space there.
-    return text::cat(has_prefix ? until_nul(header.substr(345, 155)) : "", "/",
-                     until_nul(header.substr(0, 100)));
+    return fmt::format("{}/{}", has_prefix ? until_nul(header.substr(345, 155)) : "",
+                       until_nul(header.substr(0, 100)));
 }
 
 struct octal_field {

@@ -35,7 +35,7 @@ bool is_unsupported(int error) {
 }
 
 std::string staging_name() {
-    return text::cat(".sbx-upload-", sys::random_hex(16));
+    return fmt::format(".sbx-upload-{}", sys::random_hex(16));
 }
 
 }  // namespace
@@ -57,8 +57,8 @@ upload::upload(path where, write_options options) : where_{std::move(where)}, op
         sink_ = sys::open(target_.directory, target_.name, O_WRONLY);
     } else if (existing_ && !S_ISREG(existing_->st_mode)) {
         sys::fail_invalid(
-            text::cat("cannot write ", text::quoted(where_.shown()),
-                      S_ISDIR(existing_->st_mode) ? ": it is a directory" : ": it is not a regular file"));
+            fmt::format("cannot write {}{}", text::quoted(where_.shown()),
+                        S_ISDIR(existing_->st_mode) ? ": it is a directory" : ": it is not a regular file"));
     } else if (options_.offset) {
         sink_ = open_target(O_CREAT);
     } else {

@@ -10,7 +10,7 @@ namespace {
 void require_within(std::uint64_t size, std::uint64_t limit) {
     if (size > limit)
         sys::fail(sys::cause::too_large,
-                  text::cat("the request body is larger than the limit of ", limit, " bytes"));
+                  fmt::format("the request body is larger than the limit of {} bytes", limit));
 }
 
 }  // namespace

@@ -14,7 +14,7 @@ template <bool IsRequest>
 class beast_parser final : public parser, private beast::http::basic_parser<IsRequest> {
 public:
     beast_parser(head& into, bool has_no_body) : head_{into}, has_no_body_{has_no_body} {
-        this->header_limit(most_head_bytes);
+        this->header_limit(max_head_bytes);
         this->body_limit(boost::none);
         this->skip(has_no_body);
         head_.fields.reserve(8);
@@ -23,7 +23,7 @@ public:
     std::size_t put_head(std::string_view bytes) override {
         const std::size_t used = feed(bytes);
         head_bytes_ += used;
-        if (head_bytes_ + (has_head() ? 0 : bytes.size() - used) > most_head_bytes) refuse_head();
+        if (head_bytes_ + (has_head() ? 0 : bytes.size() - used) > max_head_bytes) refuse_head();
         if (has_head()) finish_head();
         // Beast waits for the eight bytes of a version, even past the end of the head.
         if (!has_head() && bytes.substr(used).contains("\r\n\r\n"))
@@ -36,7 +36,7 @@ public:
         std::size_t used = 0;
         for (std::size_t step = 1; step > 0 && used < bytes.size() && !this->is_done(); used += step)
             step = feed(bytes.substr(used));
-        if (!this->is_done() && bytes.size() - used > most_head_bytes)
+        if (!this->is_done() && bytes.size() - used > max_head_bytes)
             sys::fail_invalid("malformed HTTP: a chunk's size line is too long");
         return used;
     }

@@ -137,7 +137,7 @@ task<bool> relay::read_answer_head() try {
     co_return false;
 } catch (const sys::failure& error) {
     if (error.kind() == sys::cause::cancelled) throw;
-    sys::fail(sys::cause::unreachable, text::cat("the backend's answer is not usable: ", error.what()));
+    sys::fail(sys::cause::unreachable, fmt::format("the backend's answer is not usable: {}", error.what()));
 }
 
 task<> relay::return_answer() {

@@ -79,7 +79,7 @@ task<> server::accept_forever() {
                 continue;
             }
         } catch (const std::exception& error) {
-            log::debug("accept: ", error.what());
+            log::debug("accept: {}", error.what());
         }
         co_await io::sleep_for(20ms);  // Out of descriptors or memory. Clients wait in the backlog meanwhile.
     }
@@ -93,7 +93,8 @@ void server::turn_away_oldest_stranger() {
     connection& link = *oldest->second;
     link.turned_away = link.closing = true;
     --traffic_.connections;
-    link.cancel({sys::cause::exhausted, text::cat("too many connections: the limit is ", max_connections_)});
+    link.cancel(
+        {sys::cause::exhausted, fmt::format("too many connections: the limit is {}", max_connections_)});
 }
 
 task<> server::serve(connection& link) {
@@ -151,7 +152,7 @@ task<> server::answer(connection& link) {
     }
     if (error && error->kind() == sys::cause::internal)
         log::write(log::level::error,
-                   text::cat(request.method(), " ", text::quoted(request.path()), ": ", error->what()));
+                   fmt::format("{} {}: {}", request.method(), text::quoted(request.path()), error->what()));
     link.closing = link.closing || !listener_.is_open();
     if (error && request.can_still_refuse()) co_return co_await refuse(link, request, *std::move(error));
     traffic_.by_status.count(std::to_string(request.status()));
@@ -161,13 +162,13 @@ task<> server::refuse(connection& link, exchange& request, sys::failure error) {
     if (error.kind() == sys::cause::cancelled) error = link.cancelled_by.value_or(error);
     if (error.kind() == sys::cause::cancelled) co_return;
     if (request.has_started_command() && usual_error_for(error.kind()).status >= 500)
-        error = {sys::cause::conflict, text::cat("the command was started, but ", error.what())};
+        error = {sys::cause::conflict, fmt::format("the command was started, but {}", error.what())};
     const refusal told = api_->describe(error);
     traffic_.by_status.count(std::to_string(told.status));
     try {
         co_await request.respond(told.body, json_type, told.status);
     } catch (const sys::failure& gone) {
-        log::debug(gone.what());
+        log::debug("{}", gone.what());
     }
 }
 

@@ -16,7 +16,7 @@ std::optional<Value> parsed(const query& from, std::string_view name, std::strin
     const std::optional<Value> value = parse(*given);
     if (!value)
         sys::fail_invalid(
-            text::cat("parameter '", name, "' must be ", expected, ", not ", text::quoted(*given)));
+            fmt::format("parameter '{}' must be {}, not {}", name, expected, text::quoted(*given)));
     return value;
 }
 
@@ -49,11 +49,11 @@ void query::allow_only(std::string_view known) const {
             is_known = text::take_until(rest, ' ') == name;
         if (!is_known)
             sys::fail_invalid(
-                text::cat("unknown parameter ", text::quoted(name), "; this route takes ",
-                          known.empty() ? "none" : text::join(text::split_list(known, ' '), ", ")));
+                fmt::format("unknown parameter {}; this route takes {}", text::quoted(name),
+                            known.empty() ? "none" : text::join(text::split_list(known, ' '), ", ")));
         if (std::any_of(parameters_.begin(), given,
                         [&](const auto& earlier) { return earlier.first == name; }))
-            sys::fail_invalid(text::cat("parameter '", name, "' is given twice"));
+            sys::fail_invalid(fmt::format("parameter '{}' is given twice", name));
     }
 }
 
@@ -66,7 +66,7 @@ std::optional<std::string> query::text(std::string_view name) const {
 
 std::string query::required(std::string_view name) const {
     auto value = text(name);
-    if (!value || value->empty()) sys::fail_invalid(text::cat("parameter '", name, "' is required"));
+    if (!value || value->empty()) sys::fail_invalid(fmt::format("parameter '{}' is required", name));
     return *std::move(value);
 }
 
@@ -83,7 +83,7 @@ std::optional<std::uint64_t> query::count(std::string_view name) const {
 }
 
 std::optional<double> query::seconds(std::string_view name, int most) const {
-    return parsed<double>(*this, name, text::cat("a number of seconds from 0 to ", most),
+    return parsed<double>(*this, name, fmt::format("a number of seconds from 0 to {}", most),
                           [most](std::string_view given) {
                               const auto number = text::parse_decimal(given);
                               return number >= 0 && number <= most ? number : std::nullopt;

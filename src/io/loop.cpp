@@ -44,7 +44,7 @@ void run() {
         try {
             context().run();
         } catch (const std::exception& error) {
-            log::warn("event loop: ", error.what());
+            log::warn("event loop: {}", error.what());
         }
     }
 }
@@ -54,7 +54,8 @@ void spawn(const char* name, task<> work, const std::shared_ptr<asio::cancellati
         try {
             if (escaped) std::rethrow_exception(escaped);
         } catch (const std::exception& error) {
-            if (sys::current_failure().kind() != sys::cause::cancelled) log::warn(name, ": ", error.what());
+            if (sys::current_failure().kind() != sys::cause::cancelled)
+                log::warn("{}: {}", name, error.what());
         }
     };
     start(std::move(work))(

@@ -32,7 +32,7 @@ std::optional<asio::ip::address> parse_address(std::string_view host) {
 
 std::string to_string(const endpoint& address) {
     const std::string host = address.address().to_string();
-    return text::cat(address.address().is_v6() ? "[" + host + "]" : host, ":", address.port());
+    return fmt::format("{}:{}", address.address().is_v6() ? "[" + host + "]" : host, address.port());
 }
 
 listener listen_on(const std::optional<std::string>& host, std::uint16_t port, other_addresses others) {

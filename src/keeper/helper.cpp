@@ -44,14 +44,14 @@ void reset_signals() {
         ::syscall(SYS_rt_sigaction, number, default_action, nullptr, sizeof all);
 }
 
-// One at a time, because two killers share the spare uid and would kill each other.
+// One at a time, because two killers share one uid and would kill each other.
 void purge(const purge_uid& wanted, sys::fd_view answer) {
     const pid_t killer = ::fork();
     if (killer != 0) {
         if (killer > 0) ::waitpid(killer, nullptr, 0);
         return;
     }
-    const auto fenced = confine::fence::of_uid(wanted.uid, wanted.spare);
+    const auto fenced = confine::fence::of_uid(wanted.uid, wanted.killer);
     if (!fenced) ::_exit(1);
     if (wanted.kills_processes) fenced->kill_everything_inside();
     remove_sysv_objects({wanted.uid, wanted.since});

@@ -77,13 +77,13 @@ private:
     }
 
     void reap() {
-        constexpr std::size_t most_per_message = 256;
+        constexpr std::size_t max_per_message = 256;
         reaped news;
         has_children_ = reap_children(on_stop::leave_it, [&](pid_t pid, const exit_status& how) {
             // A command that asked to be traced by its parent stops here, and is not over.
             if (WIFSTOPPED(how.status)) return;
             if (const auto command = commands_.extract(pid)) news.commands.push_back({command.mapped(), how});
-            if (news.commands.size() == most_per_message) tell(std::exchange(news, {}));
+            if (news.commands.size() == max_per_message) tell(std::exchange(news, {}));
         });
         news.nothing_left = !has_children_;
         if (news.nothing_left || !news.commands.empty()) tell(news);

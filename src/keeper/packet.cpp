@@ -10,13 +10,13 @@ namespace sbx::keeper {
 namespace {
 
 constexpr std::size_t datagram_bytes = 16 << 10;
-constexpr std::size_t most_fds = 8;
+constexpr std::size_t max_fds = 8;
 
 // No real message is one byte long.
 constexpr std::string_view in_memory_file = "m";
 
 union control_buffer {
-    char bytes[CMSG_SPACE(sizeof(ucred)) + CMSG_SPACE(most_fds * sizeof(int))];
+    char bytes[CMSG_SPACE(sizeof(ucred)) + CMSG_SPACE(max_fds * sizeof(int))];
     cmsghdr first;
 };
 
@@ -58,7 +58,7 @@ delivery send_packet(sys::fd_view socket, std::string_view bytes, std::span<cons
         carried.push_back(overflow);
         bytes = in_memory_file;
     }
-    if (carried.size() > most_fds) sys::fail_with(E2BIG, "send descriptors to a keeper");
+    if (carried.size() > max_fds) sys::fail_with(E2BIG, "send descriptors to a keeper");
 
     iovec data{const_cast<char*>(bytes.data()), bytes.size()};
     control_buffer control{};

@@ -14,8 +14,8 @@ namespace {
     const auto context = [&]() -> std::string {
         switch (outcome.failed) {
             case keeper::step::directory:
-                return text::cat("cannot enter the directory ", text::quoted(wanted.directory), ": ");
-            case keeper::step::identity: return text::cat("cannot become uid ", wanted.uid, ": ");
+                return fmt::format("cannot enter the directory {}: ", text::quoted(wanted.directory));
+            case keeper::step::identity: return fmt::format("cannot become uid {}: ", wanted.uid);
             case keeper::step::confinement: return "cannot enter its confinement: ";
             case keeper::step::limits: return "cannot set its limits: ";
             default: return outcome.error == EAGAIN ? "the limit on processes is reached: " : "";
@@ -30,7 +30,8 @@ namespace {
 }  // namespace
 
 void refuse_to_spawn(const keeper::spawn& wanted, sys::cause kind, std::string_view why, int error_number) {
-    sys::fail(kind, text::cat("failed to spawn ", text::quoted(wanted.argv.at(0)), ": ", why), error_number);
+    sys::fail(kind, fmt::format("failed to spawn {}: {}", text::quoted(wanted.argv.at(0)), why),
+              error_number);
 }
 
 std::shared_ptr<outgoing> command::connect(launch_order& order) {

@@ -27,7 +27,7 @@ terminal_ends open_terminal(terminal_size size) {
     sys::check(::ioctl(master.raw(), TIOCSPTLCK, &number), "unlock a terminal");
     sys::check(::ioctl(master.raw(), TIOCGPTN, &number), "name a terminal");
     set_size(master, size);
-    return {std::move(master), sys::open(sys::working_directory, text::cat("/dev/pts/", number), O_RDWR)};
+    return {std::move(master), sys::open(sys::working_directory, fmt::format("/dev/pts/{}", number), O_RDWR)};
 }
 
 void input::open(sys::unique_fd end, kind what) {

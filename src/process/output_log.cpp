@@ -96,11 +96,11 @@ void output_log::set_lead(std::optional<std::uint64_t> cursor) {
     trim(unlimited);
 }
 
-void output_log::trim(std::size_t most_cost) {
+void output_log::trim(std::size_t max_cost) {
     for (; first_ < segments_.size(); ++first_) {
         segment& oldest = segments_[first_];
         const bool wanted =
-            keeps_output() && held_bytes_ - oldest.bytes.size() < kept_bytes && cost_ <= most_cost;
+            keeps_output() && held_bytes_ - oldest.bytes.size() < kept_bytes && cost_ <= max_cost;
         if (wanted || oldest.end > lead_.value_or(end_)) break;
         charge(oldest, -1);
         start_ = oldest.end;

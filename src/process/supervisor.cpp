@@ -67,7 +67,7 @@ task<> supervisor::purge(keeper::purge_uid order) {
         if (co_await purge_once(order, give_up) && !had_processes) co_return;
         if (io::clock::now() >= give_up)
             sys::fail(sys::cause::exhausted,
-                      text::cat("the processes or IPC objects of uid ", order.uid, " do not go"));
+                      fmt::format("the processes or IPC objects of uid {} do not go", order.uid));
         co_await io::sleep_for(pause);
     }
 }

@@ -18,7 +18,7 @@ std::size_t size_of(const entry& item) {
 }  // namespace
 
 std::shared_ptr<const entry> table::add(label name, std::shared_ptr<command> run) {
-    if (name.id.empty()) name.id = text::cat("p-", numbered_++);
+    if (name.id.empty()) name.id = fmt::format("p-{}", numbered_++);
     auto added = std::make_shared<const entry>(std::move(name), std::move(run), added_++,
                                                std::chrono::system_clock::now());
     return entries_[added->name.id] = added;

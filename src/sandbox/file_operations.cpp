@@ -17,10 +17,10 @@ task<> copy_tree(sandbox& box, const files::path& from, const files::path& to, s
 // As `mv` does, except that the target is replaced only by a copy that is whole, where the volume can rename.
 task<> move_by_copy(sandbox& box, const files::path& from, const files::path& to) {
     const std::string target = to.whole();
-    const files::path copy{
-        to.under(), text::cat(target.substr(0, target.rfind('/') + 1), ".sbx-move-", sys::random_hex(16))};
+    const files::path copy{to.under(), fmt::format("{}.sbx-move-{}", target.substr(0, target.rfind('/') + 1),
+                                                   sys::random_hex(16))};
     const std::string operation =
-        text::cat("move ", text::quoted(from.shown()), " to ", text::quoted(to.shown()));
+        fmt::format("move {} to {}", text::quoted(from.shown()), text::quoted(to.shown()));
     std::exception_ptr failed;
     try {
         co_await copy_tree(box, from, copy, operation);

@@ -25,7 +25,7 @@ void require_safe_ancestry(const std::string& path) {
         const sys::file_status status =
             sys::status_of(sys::open(sys::working_directory, at, O_PATH | O_DIRECTORY));
         const auto refuse = [&](std::string_view why) {
-            sys::fail_invalid(text::cat("SBX_HOMES_DIR ", text::quoted(path), ": ", at, why));
+            sys::fail_invalid(fmt::format("SBX_HOMES_DIR {}: {}{}", text::quoted(path), at, why));
         };
         if (at == path && (status.st_uid != 0 || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0))
             refuse(" must belong to root, and be writable by nobody else");
@@ -41,7 +41,7 @@ homes::homes(const std::string& path)
       lock_{sys::open(sys::working_directory, path_, O_RDONLY | O_DIRECTORY)} {
     require_safe_ancestry(path_);
     if (::flock(lock_.raw(), LOCK_EX | LOCK_NB) < 0)
-        sys::fail_invalid(text::cat("SBX_HOMES_DIR ", text::quoted(path_), " is in use by another server"));
+        sys::fail_invalid(fmt::format("SBX_HOMES_DIR {} is in use by another server", text::quoted(path_)));
 }
 
 std::vector<files::tree> homes::trees_of(const std::string& id, const settings& chosen) const {
@@ -50,7 +50,7 @@ std::vector<files::tree> homes::trees_of(const std::string& id, const settings& 
     std::vector<files::tree> trees{{confine::private_home, home}};
     for (const auto* paths : {&temporary_directories(), &chosen.writable}) {
         for (const std::string& visible : *paths)
-            trees.push_back({visible, text::cat(home, ".view/", trees.size())});
+            trees.push_back({visible, fmt::format("{}.view/{}", home, trees.size())});
     }
     return trees;
 }
@@ -63,7 +63,7 @@ void homes::make(const std::vector<files::tree>& trees, uid_t owner) {
     for (const files::tree& tree : trees) {
         if (&tree == trees.data() + 1) sys::make_directories(sys::parent_of(tree.real), pass_through_only);
         sys::check(::mkdir(tree.real.c_str(), S_IRWXU), "make the directory", tree.real);
-        sys::check(::chown(tree.real.c_str(), owner, owner), text::cat("give to uid ", owner), tree.real);
+        sys::check(::chown(tree.real.c_str(), owner, owner), fmt::format("give to uid {}", owner), tree.real);
     }
 }
 
@@ -81,7 +81,7 @@ void homes::make_own_directories(const std::string& home, uid_t owner) {
         }
         if (here && is_new) {
             sys::write_at(sys::open(here, ignore_file, O_WRONLY | O_CREAT | O_EXCL, 0600),
-                          text::cat("/", ignore_file, "\n"), 0, ignore_file);
+                          fmt::format("/{}\n", ignore_file), 0, ignore_file);
         }
     }
 }
@@ -112,7 +112,7 @@ std::map<std::string, uid_t> homes::leftovers(const uid_range& range) const {
             continue;
         const bool never_handed_over =
             status->st_uid == 0 && sys::names_in(sys::join_path(path_, name)).empty();
-        if (never_handed_over || (range.contains(status->st_uid) && status->st_uid != range.spare()))
+        if (never_handed_over || (range.contains(status->st_uid) && status->st_uid != range.killer()))
             found[name] = status->st_uid;
     }
     return found;

@@ -9,20 +9,20 @@
 namespace sbx::sandbox {
 namespace {
 
-constexpr std::size_t longest_argument = (128 << 10) - 1;  // The kernel's MAX_ARG_STRLEN.
+constexpr std::size_t max_argument_bytes = (128 << 10) - 1;  // The kernel's MAX_ARG_STRLEN.
 
 std::vector<std::string> merge_variables(const environment& base, environment overrides) {
     std::vector<std::string> variables;
     variables.reserve(base.size() + overrides.size());
     for (const auto& [name, value] : base) {
-        if (!overrides.contains(name)) variables.push_back(text::cat(name, "=", value));
+        if (!overrides.contains(name)) variables.push_back(fmt::format("{}={}", name, value));
     }
-    for (const auto& [name, value] : overrides) variables.push_back(text::cat(name, "=", value));
+    for (const auto& [name, value] : overrides) variables.push_back(fmt::format("{}={}", name, value));
     return variables;
 }
 
 void set_shell_line(process::launch_order& order, const std::string& shell, std::string line) {
-    if (line.size() > longest_argument) {
+    if (line.size() > max_argument_bytes) {
         // The shell reads it from a file instead, which leaves stdin free.
         order.extra_fds.emplace_back(3, sys::make_memory_file("exec 3<&-; " + line));
         line = ". /proc/self/fd/3";
@@ -32,13 +32,13 @@ void set_shell_line(process::launch_order& order, const std::string& shell, std:
 
 // exec would refuse these too, but only after the keeper had made copies of them.
 void require_passable(const keeper::spawn& wanted) {
-    constexpr std::size_t most_bytes = 6 << 20;
+    constexpr std::size_t max_bytes = 6 << 20;
     std::size_t bytes = 0;
     for (const auto* strings : {&wanted.argv, &wanted.environment}) {
         for (const std::string& one : *strings)
-            bytes += one.size() > longest_argument ? most_bytes : one.size() + sizeof(char*);
+            bytes += one.size() > max_argument_bytes ? max_bytes : one.size() + sizeof(char*);
     }
-    if (bytes < most_bytes && wanted.directory.size() < most_bytes) return;
+    if (bytes < max_bytes && wanted.directory.size() < max_bytes) return;
     process::refuse_to_spawn(wanted, sys::cause::cannot_start, sys::describe_errno(E2BIG), E2BIG);
 }
 

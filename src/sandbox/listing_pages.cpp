@@ -11,16 +11,16 @@ namespace {
 
 // Percent-encoded, this still fits the 8 KiB that proxies allow a request line. Beyond it, the cursor holds
 // the name's beginning, its length and its hash.
-constexpr std::size_t longest_spelled_name = 2048;
+constexpr std::size_t max_spelled_name_bytes = 2048;
 
 std::string name_hash(std::string_view name) {
-    return text::to_digits(std::hash<std::string_view>{}(name), 16);
+    return fmt::format("{:x}", std::hash<std::string_view>{}(name));
 }
 
 std::string cursor_after(std::string_view name) {
-    if (name.size() > longest_spelled_name)
-        return text::cat("/", text::to_hex(name.substr(0, longest_spelled_name)), "-", name.size(), "-",
-                         name_hash(name));
+    if (name.size() > max_spelled_name_bytes)
+        return fmt::format("/{}-{}-{}", text::to_hex(name.substr(0, max_spelled_name_bytes)), name.size(),
+                           name_hash(name));
     return text::is_utf8(name) ? std::string{name} : "/" + text::to_hex(name);
 }
 

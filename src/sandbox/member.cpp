@@ -36,14 +36,15 @@ environment environment_of(const member& who, const std::string& home, const env
     // Where a name is there already, `insert` keeps the earlier source.
     environment env = who.chosen->env;
     const auto passed_path = passed.find("PATH");
-    env.insert({{"PATH", text::cat(home, "/.local/bin:",
-                                   passed_path == passed.end() ? keeper::system_path : passed_path->second)},
-                {"HOME", home},
-                {"TMPDIR", home + "/.tmp"},
-                {"USER", who.account},
-                {"LOGNAME", who.account},
-                {"SBX_SANDBOX_ID", who.id},
-                {"SBX_PROXY_DIR", text::cat(home, "/", proxy_directory)}});
+    env.insert(
+        {{"PATH", fmt::format("{}/.local/bin:{}", home,
+                              passed_path == passed.end() ? keeper::system_path : passed_path->second)},
+         {"HOME", home},
+         {"TMPDIR", home + "/.tmp"},
+         {"USER", who.account},
+         {"LOGNAME", who.account},
+         {"SBX_SANDBOX_ID", who.id},
+         {"SBX_PROXY_DIR", fmt::format("{}/{}", home, proxy_directory)}});
     env.insert(passed.begin(), passed.end());
     return env;
 }

@@ -11,7 +11,7 @@ namespace sbx::sandbox {
 namespace {
 
 constexpr auto shortest_interval = 50ms;
-constexpr auto longest_interval = 1s;
+constexpr auto max_interval = 1s;
 constexpr std::uint64_t noticeable_bytes = 4 << 20;
 
 struct consumer {
@@ -104,12 +104,12 @@ void kill_largest(const member& who, const std::vector<consumer>& consumers) {
             std::ranges::max_element(groups, {}, [](const auto& one) { return one.second.bytes; }));
         const group& victim = largest.mapped();
         const std::string why =
-            text::cat("out of memory: the sandbox used ", total >> 20, " MiB, and max_mem_mb is ", limit);
-        log::warn("sandbox ", who.id, ": killing ", victim.command ? "a command" : "a stray process", ": ",
-                  why);
+            fmt::format("out of memory: the sandbox used {} MiB, and max_mem_mb is {}", total >> 20, limit);
+        log::warn("sandbox {{}}: killing {{}}: {{}}{}{}{}", who.id,
+                  victim.command ? "a command" : "a stray process", why);
         if (victim.command) {
             victim.command->stop(process::exit_reason::out_of_memory,
-                                 text::cat("sbx-server: killed, ", why, "\n"));
+                                 fmt::format("sbx-server: killed, {}\n", why));
         } else {
             kill_stray(*victim.stray);
         }
@@ -185,7 +185,7 @@ task<> memory_guard::watch() {
     for (bool active = true; active || woken_;) {
         interval = std::exchange(woken_, false)
                        ? shortest_interval
-                       : std::min<io::clock::duration>(interval * 5 / 4, longest_interval);
+                       : std::min<io::clock::duration>(interval * 5 / 4, max_interval);
         // Sampling takes at most a twentieth of one core.
         const io::deadline next = io::after(interval);
         co_await io::sleep_for(std::max<io::clock::duration>(shortest_interval, 20 * cost));
@@ -197,7 +197,7 @@ task<> memory_guard::watch() {
         try {
             active = co_await sample();
         } catch (const std::exception& error) {
-            log::debug("memory guard: ", error.what());
+            log::debug("memory guard: {{}}{}", error.what());
         }
         cost = std::min<io::clock::duration>(io::clock::now() - began, 100ms);
     }

@@ -37,7 +37,7 @@ pool::pool(process::supervisor& parent, homes directory, pool_options options)
       unavailable_{known_obstacles(parent.host())} {}
 
 path_policy pool::path_context() const {
-    return {parent_.host().hidden, homes_.path(), options_.token_file, options_.uids.spare()};
+    return {parent_.host().hidden, homes_.path(), options_.token_file, options_.uids.killer()};
 }
 
 task<> pool::open() {
@@ -49,7 +49,7 @@ task<> pool::open() {
         check_features(options_.defaults, unavailable_);
         check_paths(options_.defaults, path_context());
     } catch (const sys::failure& error) {
-        sys::fail_invalid(text::cat("SBX_SANDBOX_DEFAULTS: ", error.what()));
+        sys::fail_invalid(fmt::format("SBX_SANDBOX_DEFAULTS: {}", error.what()));
     }
     empty_since_ = io::clock::now();
 }
@@ -104,7 +104,7 @@ task<> pool::build(settings wanted, std::size_t count, batch& made) {
     try {
         co_await tear_down_all(std::move(made), process::exit_reason::killed);
     } catch (const std::exception& error) {
-        log::warn(error.what());
+        log::warn("{{}}{}", error.what());
     }
     std::rethrow_exception(failure);
 }
@@ -120,7 +120,7 @@ task<pool::batch> pool::create(settings wanted, std::size_t count) {
     }
     for (const auto& who : made) {
         members_[who->id] = who;
-        log::info("sandbox ", who->id, " created (uid ", who->uid, ")");
+        log::info("sandbox {{}} created (uid {{}}){}{}", who->id, who->uid);
         if (who->chosen->idle_timeout_secs > 0) io::spawn("idle watch", evict_when_idle(who));
     }
     co_return made;

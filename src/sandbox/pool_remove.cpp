@@ -14,14 +14,14 @@ task<> pool::clear_leftovers() {
     std::set<uid_t> owners;
     for (const auto& [id, uid] : found) {
         if (uid == 0 || sys::has_account(uid)) continue;
-        co_await parent_.purge({.uid = uid, .spare = options_.uids.spare(), .kills_processes = true});
+        co_await parent_.purge({.uid = uid, .killer = options_.uids.killer(), .kills_processes = true});
         owners.insert(uid);
     }
     co_await remove_temporary_files_of(owners);
     for (const auto& [id, uid] : found) {
         if (uid == 0 || owners.contains(uid)) co_await remove_trees(homes_.removal_order(id));
     }
-    log::info("cleared ", owners.size(), " sandboxes that an earlier run left behind");
+    log::info("cleared {{}} sandboxes that an earlier run left behind{}", owners.size());
 }
 
 void pool::release_places(std::size_t count) {
@@ -38,7 +38,7 @@ task<bool> pool::remove_shared_leftovers(const member& who) {
     if (sys::has_processes(who.uid)) co_return false;
     const time_t since = std::chrono::floor<std::chrono::seconds>(who.owns_files_since).count() -
                          1;  // SysV's clock is coarser still.
-    if (!who.chosen->has_private_view()) co_await parent_.purge({who.uid, options_.uids.spare(), since});
+    if (!who.chosen->has_private_view()) co_await parent_.purge({who.uid, options_.uids.killer(), since});
     if (!who.chosen->uses_host_tmp() && parent_.host().landlock_abi > 0) co_return true;
     co_return (co_await remove_temporary_files_of({who.uid}, who.owns_files_since)).empty();
 }
@@ -51,8 +51,9 @@ task<> pool::clean_up(member& who, process::exit_reason why) {
                          co_await io::offload([&] { return homes_.remove_if_untouched(who.id); });
     if (!is_gone) co_await remove_trees(homes_.removal_order(who.id));
     if (is_ours_alone) co_return uids_.give_back(who.uid);
-    log::warn("uid ", who.uid, " is retired: it has a process or a temporary file that sandbox ", who.id,
-              " could not claim");
+    log::warn(
+        "uid {{}} is retired: it has a process or a temporary file that sandbox {{}} could not claim{}{}",
+        who.uid, who.id);
 }
 
 task<> pool::tear_down(std::shared_ptr<member> who, process::exit_reason why) {
@@ -64,7 +65,7 @@ task<> pool::tear_down(std::shared_ptr<member> who, process::exit_reason why) {
         release_places(1);
         sys::fail(
             sys::cause::exhausted,
-            text::cat("sandbox ", who->id, " is closed, and its removal will be retried: ", error.what()));
+            fmt::format("sandbox {} is closed, and its removal will be retried: {}", who->id, error.what()));
     }
     release_places(1);
 }
@@ -87,14 +88,14 @@ task<> pool::tear_down_all(batch doomed, process::exit_reason why) {
 task<> pool::remove(std::shared_ptr<member> who, process::exit_reason why) {
     if (members_.erase(who->id) == 0) throw deleted();
     co_await io::shielded(tear_down(who, why));
-    log::info("sandbox ", who->id, " deleted");
+    log::info("sandbox {{}} deleted{}", who->id);
 }
 
 task<std::size_t> pool::remove(batch doomed, process::exit_reason why) {
     std::erase_if(doomed, [this](const auto& who) { return members_.erase(who->id) == 0; });
     const std::size_t count = doomed.size();
     co_await io::shielded(tear_down_all(std::move(doomed), why));
-    if (count > 0) log::info(count, " sandboxes deleted");
+    if (count > 0) log::info("{{}} sandboxes deleted{}", count);
     co_return count;
 }
 
@@ -113,7 +114,7 @@ task<> pool::close() {
 task<> pool::evict_when_idle(std::shared_ptr<member> who) {
     const std::chrono::seconds timeout{who->chosen->idle_timeout_secs};
     if (!co_await who->box->until_idle(timeout) || !find(who->id)) co_return;
-    log::info("sandbox ", who->id, " has been idle for ", timeout.count(), " s");
+    log::info("sandbox {{}} has been idle for {{}} s{}{}", who->id, timeout.count());
     co_await remove(who, process::exit_reason::killed);
 }
 

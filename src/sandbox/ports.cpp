@@ -17,7 +17,7 @@ namespace {
 constexpr auto connect_timeout = 10s;
 
 files::path socket_path(const sandbox& box, std::uint16_t port) {
-    return {box.root(), text::cat(proxy_directory, "/", port, ".sock")};
+    return {box.root(), fmt::format("{}/{}.sock", proxy_directory, port)};
 }
 
 struct unix_attempt {
@@ -73,12 +73,12 @@ bool is_only_listener(uid_t uid, std::uint16_t port) {
 }
 
 std::string describe_port(const sandbox& box, std::uint16_t port) {
-    if (!box.root().owner) return text::cat("nothing listens on loopback port ", port);
+    if (!box.root().owner) return fmt::format("nothing listens on loopback port {}", port);
     const confine::policy& policy = box.keeper().policy();
     const std::string tcp =
-        policy.may_listen || policy.has_own_loopback() ? text::cat("TCP port ", port, " or ") : "";
-    return text::cat("nothing of this sandbox listens on ", tcp, "the unix socket ",
-                     socket_path(box, port).shown());
+        policy.may_listen || policy.has_own_loopback() ? fmt::format("TCP port {} or ", port) : "";
+    return fmt::format("nothing of this sandbox listens on {}the unix socket {}", tcp,
+                       socket_path(box, port).shown());
 }
 
 }  // namespace
@@ -101,7 +101,7 @@ task<io::socket> connect_to_port(sandbox& box, std::uint16_t port) {
     box.require_open();
     if (!socket)
         sys::fail(sys::cause::unreachable,
-                  text::cat("cannot reach port ", port, ": ", describe_port(box, port)));
+                  fmt::format("cannot reach port {}: {}", port, describe_port(box, port)));
     co_return *std::move(socket);
 }
 

@@ -20,7 +20,7 @@ run_outcome run::outcome() const {
 std::shared_ptr<run> runs::admit(const std::string& id) {
     if (shutting_down_) sys::fail(sys::cause::exhausted, "the server is shutting down");
     if (going_.size() >= slots_)
-        sys::fail(sys::cause::exhausted, text::cat("all ", slots_, " slots are busy"));
+        sys::fail(sys::cause::exhausted, fmt::format("all {} slots are busy", slots_));
     return going_[id] = std::make_shared<run>(id);
 }
 
@@ -47,7 +47,7 @@ task<> runs::retire(run& one) {
         co_await io::shielded(workspace::dispose(one.place));
         if (one.command) co_await io::shielded(one.command->kill(process::exit_reason::killed));
     } catch (const std::exception& error) {
-        log::warn("a run was not fully cleared away: ", error.what());  // Its result still stands.
+        log::warn("a run was not fully cleared away: {{}}{}", error.what());  // Its result still stands.
     }
     going_.erase(one.id);
 }

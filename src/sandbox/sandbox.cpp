@@ -46,14 +46,14 @@ void sandbox::require_open() const {
 std::optional<running> sandbox::attach(const process::label& name) {
     if (name.id.empty()) return std::nullopt;
     if (commands_.has_aged_out(name.id)) {
-        sys::fail(sys::cause::conflict, text::cat("id ", text::quoted(name.id),
-                                                  " has already run, and its result is no longer kept"));
+        sys::fail(sys::cause::conflict, fmt::format("id {} has already run, and its result is no longer kept",
+                                                    text::quoted(name.id)));
     }
     const auto earlier = commands_.find(name.id);
     if (!earlier) return std::nullopt;
     if (earlier->name.fingerprint != name.fingerprint) {
         sys::fail(sys::cause::conflict,
-                  text::cat("id ", text::quoted(name.id), " was already used with another body"));
+                  fmt::format("id {} was already used with another body", text::quoted(name.id)));
     }
     return running{earlier, process::output_reader::successor(earlier->run)};
 }
@@ -99,7 +99,7 @@ task<sys::account> sandbox::find_user(const std::string& name) {
         sys::fail_invalid("field 'user' is for dedicated mode; a pool sandbox has a uid of its own");
     std::optional<sys::account> user;
     co_await work([&] { user = sys::find_account(name); });
-    if (!user) sys::fail_invalid(text::cat("user ", text::quoted(name), " does not exist"));
+    if (!user) sys::fail_invalid(fmt::format("user {} does not exist", text::quoted(name)));
     if (user->ids.uid != ::geteuid() && !can_change_user())
         sys::fail_invalid("field 'user' needs root: the server cannot become " + text::quoted(name));
     co_return *std::move(user);

@@ -7,20 +7,20 @@
 namespace sbx::sandbox {
 namespace {
 
-constexpr std::size_t most_sessions = 1024;      // Beyond this: the one unused for longest is dropped.
-constexpr std::size_t most_bytes = 16 << 20;     // Of all sessions. Likewise.
+constexpr std::size_t max_sessions = 1024;       // Beyond this: the one unused for longest is dropped.
+constexpr std::size_t max_bytes = 16 << 20;      // Of all sessions. Likewise.
 constexpr std::size_t bytes_per_variable = 128;  // Besides its text.
-constexpr std::size_t most_state_bytes = 2 << 20;
+constexpr std::size_t max_state_bytes = 2 << 20;
 
 }  // namespace
 
 std::string with_exit_trap(std::string_view line) {
     // `cat` is handed exactly the exported variables. All on one line, to keep the user's line numbers.
     // The command may have left aliases, functions or `noclobber` behind.
-    return text::cat(
-        R"(trap '{ \set +eux; \unset -f command; )"
-        R"({ \command -p cat /proc/self/environ && \command printf "\0" && \command pwd; } >|/proc/self/fd/)",
-        session_descriptor, "; } 2>/dev/null' EXIT; ", line);
+    return fmt::format(
+        "trap '{{ \\set +eux; \\unset -f command; {{ \\command -p cat /proc/self/environ && \\command printf "
+        "\"\\0\" && \\command pwd; }} >|/proc/self/fd/{}; }} 2>/dev/null' EXIT; {}",
+        session_descriptor, line);
 }
 
 std::vector<lent_variable> lent_variables(const environment& given, const environment& inherited) {
@@ -40,9 +40,9 @@ const session_state* sessions::find(std::string_view name) const {
 void sessions::update(const std::string& name, sys::fd_view written, std::uint64_t sequence,
                       const std::string& shell, const std::vector<lent_variable>& lent) {
     if (const session_state* known = find(name); known != nullptr && known->left_by > sequence) return;
-    const std::string dump = sys::read_at(written, 0, most_state_bytes, "a session");
+    const std::string dump = sys::read_at(written, 0, max_state_bytes, "a session");
     const std::size_t divide = dump.rfind('\0');
-    if (divide == dump.npos || dump.size() == most_state_bytes || !dump.ends_with('\n')) return;
+    if (divide == dump.npos || dump.size() == max_state_bytes || !dump.ends_with('\n')) return;
     session_state state{.directory = dump.substr(divide + 1, dump.size() - divide - 2),
                         .shell = shell,
                         .bytes = dump.size(),
@@ -51,7 +51,7 @@ void sessions::update(const std::string& name, sys::fd_view written, std::uint64
         std::string_view value = text::take_until(rest, '\0');
         const std::string_view variable = text::take_until(value, '=');
         state.bytes += bytes_per_variable;
-        if (state.bytes > 2 * most_state_bytes) return;
+        if (state.bytes > 2 * max_state_bytes) return;
         if (!variable.empty() && variable != "_" && variable != "SHLVL") state.env.emplace(variable, value);
     }
     for (const lent_variable& variable : lent) {
@@ -65,7 +65,7 @@ void sessions::update(const std::string& name, sys::fd_view written, std::uint64
     std::size_t count = 0;
     std::size_t bytes = 0;
     recent_.remove_if([&](const named_state& known) {
-        return ++count > most_sessions || (bytes += known.second.bytes) > most_bytes;
+        return ++count > max_sessions || (bytes += known.second.bytes) > max_bytes;
     });
 }
 

@@ -16,7 +16,7 @@ bool overlap(std::string_view one, std::string_view other) {
 }
 
 [[noreturn]] void refuse(std::string_view field, const std::string& path, std::string_view why) {
-    sys::fail_invalid(text::cat(field, ": ", text::quoted(path), " ", why));
+    sys::fail_invalid(fmt::format("{}: {} {}", field, text::quoted(path), why));
 }
 
 std::string resolve(std::string_view field, const std::string& path, const path_policy& host) {
@@ -26,7 +26,7 @@ std::string resolve(std::string_view field, const std::string& path, const path_
     if (overlap(*resolved, host.homes)) refuse(field, path, "overlaps the homes directory " + host.homes);
     for (const std::string& hidden : host.hidden) {
         if (sys::is_within(*resolved, hidden))
-            refuse(field, path, text::cat("lies in ", hidden, ", which no sandbox may read"));
+            refuse(field, path, fmt::format("lies in {}, which no sandbox may read", hidden));
     }
     return *resolved;
 }
@@ -40,8 +40,8 @@ void require_reachable(std::string_view field, const std::string& path, const st
     while (closed != "/" && !sys::try_open(sys::working_directory, closed, O_PATH))
         closed = sys::parent_of(closed);
     refuse(field, path,
-           text::cat("cannot be reached by a sandbox's uid: ", closed,
-                     " must let others pass through (chmod o+x)"));
+           fmt::format("cannot be reached by a sandbox's uid: {} must let others pass through (chmod o+x)",
+                       closed));
 }
 
 }  // namespace
@@ -53,7 +53,7 @@ obstacles known_obstacles(const confine::host_policy& host) {
         for (const std::string& hidden : host.hidden) {
             if (overlap(hidden, directory))
                 missing["shared_tmp"] =
-                    text::cat(directory, " holds ", hidden, ", which no sandbox may reach");
+                    fmt::format("{} holds {}, which no sandbox may reach", directory, hidden);
         }
     }
     return missing;
@@ -63,7 +63,7 @@ void check_features(const settings& wanted, const obstacles& missing) {
     const auto require = [&](std::string_view capability, std::string_view request) {
         const auto found = missing.find(capability);
         if (found != missing.end())
-            sys::fail_invalid(text::cat("this host cannot enforce ", request, ": ", found->second));
+            sys::fail_invalid(fmt::format("this host cannot enforce {}: {}", request, found->second));
     };
     if (wanted.has_private_view()) require("private_view", "view \"private\"");
     if (wanted.uses_host_tmp()) require("shared_tmp", "shared_tmp");

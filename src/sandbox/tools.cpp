@@ -33,28 +33,28 @@ task<running> run_tool(sandbox& box, std::string directory, argument_list argv,
                          .cwd = std::move(directory),
                          .options = std::move(options),
                          .listed = false};
-    request.env = {
-        {"PATH", text::cat(keeper::system_path, path == box.base().env.end() ? "" : ":" + path->second)},
-        {"LC_ALL", "C"},
-        {"TAR_OPTIONS", tar_options},
-        {"GZIP", ""}};
+    request.env = {{"PATH", fmt::format("{}{}", keeper::system_path,
+                                        path == box.base().env.end() ? "" : ":" + path->second)},
+                   {"LC_ALL", "C"},
+                   {"TAR_OPTIONS", tar_options},
+                   {"GZIP", ""}};
     try {
         co_return co_await box.run(std::move(request));
     } catch (const sys::failure& error) {
         if (error.kind() != sys::cause::cannot_start || error.error_number() != ENOENT) throw;
-        sys::fail_invalid(text::cat("this needs a ", name, " program in the image: ", error.what()));
+        sys::fail_invalid(fmt::format("this needs a {} program in the image: {}", name, error.what()));
     }
 }
 
 task<std::optional<std::string>> complaint_of(process::output_reader& tool) {
-    constexpr std::size_t longest_line = 64 << 10;  // Beyond this: it is judged in parts.
+    constexpr std::size_t max_line_bytes = 64 << 10;  // Beyond this: it is judged in parts.
     std::string complaint;
     std::string line;
     bool has_excuse = false;
     while (const auto part = co_await tool.read()) {
         for (const char letter : part->bytes) {
             if (letter != '\n') line += letter;
-            if (letter != '\n' && line.size() < longest_line) continue;
+            if (letter != '\n' && line.size() < max_line_bytes) continue;
             if (is_about_metadata(line)) {
                 has_excuse = true;
             } else if (!says_nothing(line)) {
@@ -74,8 +74,8 @@ void fail_with_complaint(const sandbox& box, std::string_view operation, std::st
     const bool is_full = complaint.contains("No space left") || complaint.contains("uota exceeded") ||
                          complaint.contains("Wrote only");
     sys::fail(is_full ? sys::cause::no_space : sys::cause::invalid,
-              text::cat("cannot ", operation, ": ",
-                        complaint.empty() ? "the program was killed" : text::trim(complaint)));
+              fmt::format("cannot {}: {}", operation,
+                          complaint.empty() ? "the program was killed" : text::trim(complaint)));
 }
 
 }  // namespace sbx::sandbox

@@ -29,7 +29,7 @@ task<std::string> obstacle_to(process::supervisor& parent, confine::policy sampl
 task<std::string> try_private_view(process::supervisor& parent) {
     const auto missing =
         confine::missing_capabilities({confine::capability::sys_admin, confine::capability::net_admin});
-    if (!missing.empty()) co_return text::cat("the server lacks ", text::join(missing, " and "));
+    if (!missing.empty()) co_return fmt::format("the server lacks {}", text::join(missing, " and "));
     co_return co_await obstacle_to(parent, {.private_view = true});
 }
 

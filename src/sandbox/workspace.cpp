@@ -39,7 +39,8 @@ confine::policy lay_out(one_shot& run, const run_setup& setup, const files::root
     if (setup.workdir) workdir = files::make_directory({root, *setup.workdir});
     if (workdir == base) sys::fail_invalid("workdir must be a directory under the base, not the base itself");
 
-    const std::string scratch = text::cat(base, "/", files::reserved_prefix, sys::random_hex(scratch_digits));
+    const std::string scratch =
+        fmt::format("{}/{}{}", base, files::reserved_prefix, sys::random_hex(scratch_digits));
     make_private_directory(scratch);
     run.scratch = scratch;
     confine::policy policy{.private_view = setup.private_view};
@@ -52,7 +53,7 @@ confine::policy lay_out(one_shot& run, const run_setup& setup, const files::root
     add(home, setup.private_view ? confine::private_home : home);
     for (const std::string& visible :
          setup.private_view ? temporary_directories() : std::vector<std::string>{}) {
-        const std::string real = text::cat(scratch, "/", policy.binds.size());
+        const std::string real = fmt::format("{}/{}", scratch, policy.binds.size());
         make_private_directory(real);
         add(real, visible);
     }
@@ -60,10 +61,10 @@ confine::policy lay_out(one_shot& run, const run_setup& setup, const files::root
 
     if (setup.script) {
         constexpr std::string_view name = "/.script.py";
-        sys::write_at(
-            sys::open(sys::working_directory, text::cat(home, name), O_WRONLY | O_CREAT | O_EXCL, 0600),
-            *setup.script, 0, "the script");
-        run.script_path = text::cat(policy.writable[0], name);
+        sys::write_at(sys::open(sys::working_directory, fmt::format("{}{}", home, name),
+                                O_WRONLY | O_CREAT | O_EXCL, 0600),
+                      *setup.script, 0, "the script");
+        run.script_path = fmt::format("{}{}", policy.writable[0], name);
     }
     return policy;
 }
@@ -71,7 +72,7 @@ confine::policy lay_out(one_shot& run, const run_setup& setup, const files::root
 }  // namespace
 
 workspace::workspace(process::supervisor& parent, const std::string& base, task_shares shares)
-    : parent_{parent}, root_{.kind = files::boundary::fenced, .trees = {{base, base}}},
+    : parent_{parent}, root_{.kind = files::boundary::workspace, .trees = {{base, base}}},
       lock_{sys::open(sys::working_directory, base, O_RDONLY | O_DIRECTORY)}, shares_{shares} {
     const confine::host_policy& host = parent.host();
     const bool inherits_group = (sys::status_of(lock_).st_mode & S_ISGID) != 0;

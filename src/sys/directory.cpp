@@ -100,8 +100,8 @@ bool is_within(std::string_view path, std::string_view tree) noexcept {
 }
 
 std::string join_path(std::string_view directory, std::string_view name) {
-    return text::cat(directory, directory.empty() || directory.ends_with('/') || name.empty() ? "" : "/",
-                     name);
+    return fmt::format("{}{}{}", directory,
+                       directory.empty() || directory.ends_with('/') || name.empty() ? "" : "/", name);
 }
 
 std::string parent_of(std::string_view path) {

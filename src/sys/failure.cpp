@@ -55,7 +55,7 @@ std::string_view errno_name(int code) noexcept {
 
 failure system_failure(int code, std::string_view operation, std::string_view operand) {
     const std::string subject = operand.empty() ? "" : " " + text::quoted(operand);
-    return {cause_of(code), text::cat("cannot ", operation, subject, ": ", describe_errno(code)), code};
+    return {cause_of(code), fmt::format("cannot {}{}: {}", operation, subject, describe_errno(code)), code};
 }
 
 failure current_failure() try { throw; } catch (const failure& error) {
@@ -63,7 +63,7 @@ failure current_failure() try { throw; } catch (const failure& error) {
 } catch (const std::bad_alloc&) {
     return {cause::exhausted, "the server is out of memory", ENOMEM};
 } catch (const std::exception& error) {
-    return {cause::internal, text::cat("internal error: ", error.what())};
+    return {cause::internal, fmt::format("internal error: {}", error.what())};
 }
 
 void fail(cause kind, const std::string& message, int error_number) {

@@ -68,7 +68,7 @@ void set_nonblocking(fd_view file) {
 }
 
 std::string proc_path(fd_view file) {
-    return text::cat("/proc/self/fd/", file.raw);
+    return fmt::format("/proc/self/fd/{}", file.raw);
 }
 
 pipe_ends make_pipe() {

@@ -93,7 +93,7 @@ acting_as::acting_as(std::optional<uid_t> owner) {
     // These calls report no errors: only asking again shows that the change took.
     if (static_cast<uid_t>(::setfsuid(no_uid)) != *owner) {
         ::setfsgid(gid);
-        fail_with(EPERM, "act as uid", text::cat(*owner));
+        fail_with(EPERM, "act as uid", fmt::to_string(*owner));
     }
     previous_ = {uid, gid};
     acting_for = owner;

@@ -14,7 +14,7 @@ namespace sbx::sys {
 namespace {
 
 std::string read_entry(pid_t pid, std::string_view name) {
-    const std::string path = text::cat("/proc/", pid, "/", name);
+    const std::string path = fmt::format("/proc/{}/{}", pid, name);
     const unique_fd file = try_open(working_directory, path, O_RDONLY);
     if (!file && (errno == EMFILE || errno == ENFILE || errno == ENOMEM)) fail_with(errno, "open", path);
     std::string text;
@@ -50,7 +50,7 @@ std::string_view take_word(std::string_view& rest) {
 
 // The number in a given column of the line that starts with `label`.
 std::optional<std::uint64_t> labelled_number(std::string_view lines, std::string_view label, int column = 0) {
-    const std::size_t at = lines.find(text::cat("\n", label));
+    const std::size_t at = lines.find(fmt::format("\n{}", label));
     if (at == lines.npos) return std::nullopt;
     std::string_view rest = lines.substr(at + 1 + label.size());
     for (; column > 0; --column) take_word(rest);
@@ -67,9 +67,9 @@ std::optional<std::uint64_t> sum_of_kilobytes(pid_t pid, std::string_view file, 
     };
     if (const auto bytes = sum_in(file)) return bytes;
     // Once the first thread has exited, only the others show the memory.
-    const std::vector<pid_t> threads = numbered_entries(text::cat("/proc/", pid, "/task"));
+    const std::vector<pid_t> threads = numbered_entries(fmt::format("/proc/{}/task", pid));
     if (threads.size() < 2) return std::nullopt;
-    return sum_in(text::cat("task/", threads.back(), "/", file));
+    return sum_in(fmt::format("task/{}/{}", threads.back(), file));
 }
 
 }  // namespace
@@ -98,7 +98,7 @@ std::optional<process_stat> read_stat(pid_t pid) {
 
 std::optional<process_owner> read_owner(pid_t pid) {
     // This directory belongs to the effective uid, and has one link for each thread besides its own two.
-    const auto status = status_at(working_directory, text::cat("/proc/", pid, "/task"));
+    const auto status = status_at(working_directory, fmt::format("/proc/{}/task", pid));
     if (!status) return std::nullopt;
     return process_owner{status->st_uid, std::max<std::size_t>(status->st_nlink, 3) - 2};
 }
@@ -120,8 +120,8 @@ std::vector<pid_t> child_lists::of(pid_t parent) {
     const bool has_threads = read_owner(parent).value_or(process_owner{}).threads > 1;
     std::vector<pid_t> children;
     for (const pid_t thread :
-         has_threads ? numbered_entries(text::cat("/proc/", parent, "/task")) : std::vector{parent}) {
-        const std::string list = read_entry(parent, text::cat("task/", thread, "/children"));
+         has_threads ? numbered_entries(fmt::format("/proc/{}/task", parent)) : std::vector{parent}) {
+        const std::string list = read_entry(parent, fmt::format("task/{}/children", thread));
         for (std::string_view rest = list; !rest.empty();) {
             if (const auto pid = text::parse_integer<pid_t>(text::take_until(rest, ' ')))
                 children.push_back(*pid);
@@ -173,10 +173,10 @@ bool share_memory(pid_t parent, pid_t child) {
     };
     const auto before = filter_of(child);
     const unique_fd file =
-        try_open(working_directory, text::cat("/proc/", child, "/coredump_filter"), O_WRONLY);
+        try_open(working_directory, fmt::format("/proc/{}/coredump_filter", child), O_WRONLY);
     if (!file || !before || before != filter_of(parent)) return false;
     const auto set = [&](unsigned value) {
-        const std::string digits = text::cat(value);
+        const std::string digits = fmt::to_string(value);
         return ::write(file.raw(), digits.data(), digits.size()) > 0;
     };
     constexpr unsigned shared_dax_pages = 1 << 8;

@@ -61,8 +61,8 @@ progress splice_pipe::socket_to_file(fd_view socket, fd_view file, std::uint64_t
 }
 
 progress splice_pipe::socket_to_socket(fd_view from, fd_view to, std::size_t limit, std::string& unsent) {
-    constexpr std::size_t most_unsent = 256 << 10;
-    const progress filled = fill(from, std::min(limit, most_unsent));
+    constexpr std::size_t max_unsent = 256 << 10;
+    const progress filled = fill(from, std::min(limit, max_unsent));
     unsent = filled.bytes > 0 ? pour(to, nullptr, filled.bytes) : std::string{};
     return filled;
 }

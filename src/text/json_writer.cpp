@@ -32,7 +32,7 @@ void json_object::close() {
 }
 
 std::string& json_object::begin_member(std::string_view name) {
-    append(out_, std::exchange(empty_, false) ? "\"" : ",\"", name, "\":");
+    out_.append(std::exchange(empty_, false) ? "\"" : ",\"").append(name).append("\":");
     return out_;
 }
 

@@ -7,8 +7,7 @@ namespace {
 
 std::string in_seconds(std::chrono::microseconds duration) {
     constexpr long million = 1'000'000;
-    std::string text =
-        cat(duration.count() / million, ".", cat(million + (duration.count() % million)).substr(1));
+    std::string text = fmt::format("{}.{:06}", duration.count() / million, duration.count() % million);
     text.resize(text.find_last_not_of('0') + 1);
     if (text.back() == '.') text.pop_back();
     return text;
@@ -36,12 +35,12 @@ void duration_histogram::observe(std::chrono::microseconds duration) noexcept {
 }
 
 void metrics_page::describe(std::string_view name, std::string_view help, std::string_view type) {
-    append(text_, "# HELP ", name, " ", help, "\n# TYPE ", name, " ", type, "\n");
+    text_ += fmt::format("# HELP {} {}\n# TYPE {} {}\n", name, help, name, type);
 }
 
 void metrics_page::gauge(std::string_view name, std::string_view help, std::uint64_t value) {
     describe(name, help, "gauge");
-    append(text_, name, " ", value, "\n");
+    text_ += fmt::format("{} {}\n", name, value);
 }
 
 void metrics_page::counter(std::string_view name, std::string_view help, std::string_view label,
@@ -49,21 +48,22 @@ void metrics_page::counter(std::string_view name, std::string_view help, std::st
     // Prometheus keeps the counter type for names that end in _total.
     describe(name, help, name.ends_with("_total") ? "counter" : "untyped");
     for (const auto& [value, count] : counts.counts_)
-        append(text_, name, "{", label, "=\"", value, "\"} ", count, "\n");
+        text_ += fmt::format("{}{{{}=\"{}\"}} {}\n", name, label, value, count);
 }
 
 void metrics_page::histogram(std::string_view name, std::string_view help,
                              const duration_histogram& durations) {
     describe(name, help, "histogram");
     const auto bucket = [&](std::string_view bound, std::uint64_t count) {
-        append(text_, name, "_bucket{le=\"", bound, "\"} ", count, "\n");
+        text_ += fmt::format("{}_bucket{{le=\"{}\"}} {}\n", name, bound, count);
     };
     for (std::size_t i = 0; i < duration_histogram::bounds_ms.size(); ++i) {
         bucket(in_seconds(std::chrono::milliseconds{duration_histogram::bounds_ms[i]}),
                durations.at_most_[i]);
     }
     bucket("+Inf", durations.count_);
-    append(text_, name, "_sum ", in_seconds(durations.sum_), "\n", name, "_count ", durations.count_, "\n");
+    text_ +=
+        fmt::format("{}_sum {}\n{}_count {}\n", name, in_seconds(durations.sum_), name, durations.count_);
 }
 
 }  // namespace sbx::text

@@ -8,20 +8,10 @@
 
 namespace sbx::text {
 
-void append_all(std::string& out, std::initializer_list<fragment> parts) {
-    std::size_t size = out.size();
-    for (const fragment& part : parts) size += part.view().size();
-    out.resize_and_overwrite(size, [&, used = out.size()](char* data, std::size_t) {
-        data += used;
-        for (const fragment& part : parts) data = std::ranges::copy(part.view(), data).out;
-        return size;
-    });
-}
-
 std::string quoted(std::string_view operand) {
     constexpr std::size_t longest = 1024;
-    if (operand.size() <= longest) return cat("'", operand, "'");
-    return cat("'", whole_characters(operand.substr(0, longest)), "...'");
+    if (operand.size() <= longest) return fmt::format("'{}'", operand);
+    return fmt::format("'{}...'", whole_characters(operand.substr(0, longest)));
 }
 
 std::optional<double> parse_decimal(std::string_view text) {
@@ -37,11 +27,6 @@ std::optional<bool> parse_boolean(std::string_view text) noexcept {
     if (text == "1" || equal_ignoring_case(text, "true")) return true;
     if (text == "0" || equal_ignoring_case(text, "false")) return false;
     return std::nullopt;
-}
-
-std::string to_digits(std::uint64_t value, int base) {
-    char digits[64];
-    return {digits, std::to_chars(digits, digits + sizeof digits, value, base).ptr};
 }
 
 bool equal_ignoring_case(std::string_view left, std::string_view right) noexcept {
@@ -73,7 +58,7 @@ std::vector<std::string> split_list(std::string_view list, char separator) {
 
 std::string join(std::span<const std::string> items, std::string_view separator) {
     std::string out;
-    for (const std::string& item : items) append(out, &item == items.data() ? "" : separator, item);
+    for (const std::string& item : items) out.append(&item == items.data() ? "" : separator).append(item);
     return out;
 }
 

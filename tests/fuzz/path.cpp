@@ -27,7 +27,7 @@ struct maze {
     scratch disk;
     std::string top = disk / "top";
     files::root home{.kind = files::boundary::home, .trees = {{"/home/sandbox", top}}};
-    files::root base{.kind = files::boundary::fenced, .trees = {{top, top}}};
+    files::root base{.kind = files::boundary::workspace, .trees = {{top, top}}};
 };
 
 void check(const files::path& where) {

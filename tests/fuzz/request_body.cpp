@@ -22,7 +22,7 @@ void check_variables(const sandbox::environment& env) {
 
 void check_exec(const api::json_fields& body, const api::exec_body& parsed) {
     const sandbox::exec_request& request = parsed.request;
-    const auto echoed = api::json_fields::parse(text::cat("{\"cmd\":", request.name.cmd_json, "}"));
+    const auto echoed = api::json_fields::parse(fmt::format("{{\"cmd\":{}}}", request.name.cmd_json));
     require(echoed.canonical("cmd") == body.canonical("cmd"));
     const auto* line = std::get_if<sandbox::shell_line>(&request.program);
     const auto words =

@@ -12,9 +12,10 @@ namespace {
 
 std::string summary(const parsed_message& got) {
     const http::head& head = got.head;
-    std::string text = text::cat(head.method, " ", head.target, " ", head.length, head.keep_alive ? "k" : "");
-    for (const http::field& one : head.fields) text::append(text, "\n", one.name, ":", one.value);
-    return text::cat(text, "\n\n", got.chunks.size(), " ", got.chunks, got.rest);
+    std::string text =
+        fmt::format("{} {} {}{}", head.method, head.target, head.length, head.keep_alive ? "k" : "");
+    for (const http::field& one : head.fields) text += fmt::format("\n{}:{}", one.name, one.value);
+    return fmt::format("{}\n\n{} {}{}", text, got.chunks.size(), got.chunks, got.rest);
 }
 
 void check_head(const http::head& head) {
@@ -43,11 +44,11 @@ void check_head(const http::head& head) {
 void check_target(std::string_view whole) {
     const auto [path, raw_query] = http::target::split(whole);
     require(!path.contains('?') && (raw_query.empty() || raw_query.starts_with('?')));
-    const std::string joined = text::cat(path, raw_query);
+    const std::string joined = fmt::format("{}{}", path, raw_query);
     require(whole.starts_with('/') ? whole == joined : whole.ends_with(joined));
 
     if (http::captures found; http::matches("/v1/sandboxes/{sandbox}/{rest}", path, found)) {
-        require(path == text::cat("/v1/sandboxes/", found[0], found[1]));
+        require(path == fmt::format("/v1/sandboxes/{}{}", found[0], found[1]));
         require(!found[0].empty() && !found[0].contains('/') && (found[1].empty() || found[1][0] == '/'));
     }
 
@@ -59,7 +60,7 @@ void check_target(std::string_view whole) {
     require(wait >= 0 && wait <= 60);
 
     std::string encoded = "?v=";
-    for (const char& byte : whole) text::append(encoded, "%", text::to_hex({&byte, 1}));
+    for (const char& byte : whole) encoded += fmt::format("%{}", text::to_hex({&byte, 1}));
     require(http::query{encoded}.text("v") == whole);
 }
 

@@ -80,7 +80,7 @@ TEST(QueryEncoding, DecodesOnceAndKeepsAStrayPercent) {
 }
 
 TEST(Strings, NumbersMustBeWholeAndInRange) {
-    EXPECT_EQ(text::cat(INT64_MIN, " ", UINT64_MAX), "-9223372036854775808 18446744073709551615");
+    EXPECT_EQ(fmt::format("{} {}", INT64_MIN, UINT64_MAX), "-9223372036854775808 18446744073709551615");
     EXPECT_EQ(text::parse_integer<std::uint16_t>("65535"), 65535);
     for (const char* bad : {"", "65536", "-1", "1 ", "1.0"})
         EXPECT_EQ(text::parse_integer<std::uint16_t>(bad), std::nullopt) << bad;
@@ -130,7 +130,7 @@ TEST(Metrics, HistogramBucketsAreCumulativeAndIncludeTheirBound) {
     for (const char* line : {"# TYPE t histogram", R"(t_bucket{le="0.005"} 1)", R"(t_bucket{le="0.01"} 2)",
                              R"(t_bucket{le="5"} 2)", R"(t_bucket{le="10"} 3)", R"(t_bucket{le="600"} 3)",
                              R"(t_bucket{le="+Inf"} 4)", "t_sum 710.010001", "t_count 4"}) {
-        EXPECT_TRUE(page.text().contains(text::cat("\n", line, "\n"))) << line << " in\n" << page.text();
+        EXPECT_TRUE(page.text().contains(fmt::format("\n{}\n", line))) << line << " in\n" << page.text();
     }
 }
 

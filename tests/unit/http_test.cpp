@@ -67,8 +67,8 @@ TEST(HttpParser, RefusesAmbiguousOrMalformedFraming) {
 }
 
 TEST(HttpParser, TakesAHeadOfExactlyTheLimit) {
-    const std::string value(http::most_head_bytes - post_with("A: ").size(), 'x');
-    for (const std::size_t step : {std::size_t{8 << 10}, 2 * http::most_head_bytes}) {
+    const std::string value(http::max_head_bytes - post_with("A: ").size(), 'x');
+    for (const std::size_t step : {std::size_t{8 << 10}, 2 * http::max_head_bytes}) {
         EXPECT_TRUE(parse_in_steps(post_with("A: " + value), step).complete);
         EXPECT_TRUE(is_refused([&] { parse_in_steps(post_with("A: x" + value), step); }, "64 KiB",
                                sys::cause::head_too_large));

@@ -18,7 +18,7 @@ using operations = std::set<std::string>;
 constexpr std::string_view methods[] = {"get", "put", "post", "delete", "options", "head", "patch", "trace"};
 
 std::string operation(std::string_view method, std::string_view path, bool is_open) {
-    return text::cat(method, " ", path, is_open ? " (open)" : "");
+    return fmt::format("{} {}{}", method, path, is_open ? " (open)" : "");
 }
 
 operations documented(std::string_view mode) {
@@ -42,7 +42,7 @@ void add(operations& served, std::span<const Route> table, std::string_view pref
         for (const std::string_view method : methods) {
             if (row.at.method != http::any_method && !text::equal_ignoring_case(row.at.method, method))
                 continue;
-            served.insert(operation(method, text::cat(prefix, row.at.pattern),
+            served.insert(operation(method, fmt::format("{}{}", prefix, row.at.pattern),
                                     row.allowed == decltype(row.allowed)::anyone));
         }
         EXPECT_GT(served.size(), before) << row.at.pattern << " is listed twice, or has an unknown method";
@@ -75,7 +75,7 @@ TEST(OpenApi, DescribesExactlyTheQueryParametersOfEachRoute) {
     const auto document = nlohmann::json::parse(api::openapi_document("dedicated"));
     for (const api::route& row : api::sandbox_routes()) {
         if (row.parameters == api::passed_on) continue;
-        const auto& item = document.at("paths").at(text::cat("/v1", row.at.pattern));
+        const auto& item = document.at("paths").at(fmt::format("/v1{}", row.at.pattern));
         const auto* method = std::ranges::find_if(
             methods, [&](auto one) { return text::equal_ignoring_case(one, row.at.method); });
         std::vector<std::string> described;

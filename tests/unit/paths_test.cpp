@@ -66,11 +66,11 @@ TEST(Path, ATildeIsTheHomeExceptInAFence) {
     EXPECT_EQ(files::path(under, "~x").whole(), "/top/~x");
     for (const boundary kind : {boundary::home, boundary::view})
         EXPECT_EQ(files::path(rooted(kind, "/top"), "~//x").shown(), "/top/x");
-    EXPECT_EQ(files::path(rooted(boundary::fenced, "/top"), "~/x").shown(), "~/x");
+    EXPECT_EQ(files::path(rooted(boundary::workspace, "/top"), "~/x").shown(), "~/x");
 }
 
 TEST(Path, AFenceRefusesExactlyWhatClimbsOut) {
-    const files::root base = rooted(boundary::fenced, "/base");
+    const files::root base = rooted(boundary::workspace, "/base");
     dice random{5};
     for (int round = 0; round < 500; ++round) {
         const std::string text = random_path(random, plain_names);
@@ -86,7 +86,7 @@ TEST(Path, AFenceRefusesExactlyWhatClimbsOut) {
 }
 
 TEST(Path, EmptyTextAndNulAreRefusedUnderEveryRoot) {
-    for (const boundary kind : {boundary::none, boundary::home, boundary::fenced}) {
+    for (const boundary kind : {boundary::none, boundary::home, boundary::workspace}) {
         const files::root under = rooted(kind, "/top");
         EXPECT_EQ(files::path(under, "a/b/").last_name(), "b");
         EXPECT_TRUE(is_refused([&] { files::path(under, ""); }, "empty"));
@@ -123,7 +123,7 @@ protected:
 
     scratch disk;
     files::root home = rooted(boundary::home, disk / "top");
-    files::root base = rooted(boundary::fenced, disk / "top");
+    files::root base = rooted(boundary::workspace, disk / "top");
 };
 
 TEST_F(Locate, AgreesWithTheKernelExceptOnTheLinksThatItsRootForbids) {

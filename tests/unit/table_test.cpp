@@ -33,7 +33,7 @@ TEST_F(Table, NumbersUnnamedCommandsAndListsAllInStartOrder) {
     std::vector<std::string> expected{add({.id = "z"})->name.id};
     for (int i = 0; i < 12; ++i) {
         add({});
-        expected.push_back(text::cat("p-", i));
+        expected.push_back(fmt::format("p-{}", i));
     }
     expected.push_back(add({.id = "a"})->name.id);
     std::vector<std::string> listed;

@@ -99,8 +99,8 @@ TEST_F(Tree, EveryPageIsASliceOfTheSortedPaths) {
 }
 
 TEST_F(Tree, AVisitorMayTakeMoreThanWasExpected) {
-    for (int i = 0; i < 7; ++i) disk.directory(text::cat("top/", i));
-    for (int i = 0; i < 300; ++i) disk.file(text::cat("top/", i % 7, "/", i));
+    for (int i = 0; i < 7; ++i) disk.directory(fmt::format("top/{}", i));
+    for (int i = 0; i < 300; ++i) disk.file(fmt::format("top/{}/{}", i % 7, i));
     const std::set<std::string> model = disk.below("top");
     for (const std::size_t expected : {0, 1, 2, 5, 1000}) {
         bool has_more = true;
@@ -215,7 +215,7 @@ TEST_F(TreeCopy, LeavesOutWhatAnotherOwns) {
 std::string tar_member(char type, std::size_t declared, std::size_t data_blocks) {
     std::string member(512 * (1 + data_blocks), '\0');
     member[0] = 'f';
-    const std::string size = text::to_digits(declared, 8);
+    const std::string size = fmt::format("{:o}", declared);
     member.replace(124, 11, std::string(11 - size.size(), '0') + size);
     member[156] = type;
     return member;

@@ -75,8 +75,8 @@ TEST(Wire, PoliciesArriveWhole) {
     EXPECT_EQ(std::tie(host.kind, host.landlock_abi, host.installations, host.hidden),
               std::tuple(confine::separation::own_uid, 6, strings{"/i"}, strings{"/h"}));
 
-    const purge_uid order = round_trip<helper_request>(purge_uid{.uid = 1, .spare = 2});
-    EXPECT_EQ(std::tie(order.uid, order.spare), std::tuple(1U, 2U));
+    const purge_uid order = round_trip<helper_request>(purge_uid{.uid = 1, .killer = 2});
+    EXPECT_EQ(std::tie(order.uid, order.killer), std::tuple(1U, 2U));
 }
 
 TEST(Wire, ReportsArriveWhole) {

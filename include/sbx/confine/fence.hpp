@@ -17,9 +17,9 @@ public:
     // that could be signalled before.
     static std::optional<fence> of_signal_scope(pid_t outsider) noexcept;
 
-    // Makes this process `uid`'s, for good. It keeps `spare` as its real and saved uid, so the
-    // sandbox cannot signal it back; nothing else may run as `spare`.
-    static std::optional<fence> of_uid(uid_t uid, uid_t spare) noexcept;
+    // Makes this process `uid`'s, for good. It keeps `killer` as its real and saved uid, so the
+    // sandbox cannot signal it back; nothing else may run as `killer`.
+    static std::optional<fence> of_uid(uid_t uid, uid_t killer) noexcept;
 
     void kill_everything_inside() const noexcept;
 

@@ -22,7 +22,7 @@ struct host_policy {
     separation kind = separation::none;
     int landlock_abi = 0;
     std::vector<std::string> installations;  // Readable, besides the system's directories.
-    std::vector<std::string> hidden;         // No grant may contain one of these.
+    std::vector<std::string> hidden;         // No path rule may contain one of these.
 
     // Only with `separation::shared_uid`.
     bool guards_metadata = false;  // See `metadata_guard`.

@@ -8,7 +8,7 @@
 
 namespace sbx::files {
 
-// Directories of this kind at the top of a fenced root are the server's own.
+// Directories of this kind at the top of a workspace are the server's own.
 inline constexpr std::string_view reserved_prefix = ".tmp";
 
 // An open directory and one name in it. Acting on that name with no link followed cannot leave the

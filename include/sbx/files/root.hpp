@@ -13,10 +13,10 @@
 namespace sbx::files {
 
 enum class boundary : std::uint8_t {
-    none,    // The whole machine. Paths mean what they mean to the server.
-    home,    // `..` stops at the top, and no link is followed.
-    fenced,  // No path leads out, and a link is followed only while it stays beneath its own directory.
-    view,    // Paths mean what they mean to commands, whose root is not the server's. See `view_rules.hpp`.
+    none,       // The whole machine. Paths mean what they mean to the server.
+    home,       // `..` stops at the top, and no link is followed.
+    workspace,  // No path leads out, and a link is followed only while it stays beneath its own directory.
+    view,  // Paths mean what they mean to commands, whose root is not the server's. See `view_rules.hpp`.
 };
 
 struct tree {
@@ -43,7 +43,7 @@ struct root {
     mode_t new_directory_mode() const noexcept { return owner ? 0700 : 0777; }
 };
 
-// A client's path, placed under a root without touching the disk. Except in a fence, `~` is the home.
+// A client's path, placed under a root without touching the disk. Except in a workspace, `~` is the home.
 class path {
 public:
     path(const root& under, std::string_view text);
@@ -58,7 +58,7 @@ public:
     // server's working directory.
     const std::string& start() const noexcept { return start_; }
 
-    // None is empty or `.`. In a home or a fence, none is `..` either.
+    // None is empty or `.`. In a home or a workspace, none is `..` either.
     const std::vector<std::string>& names() const noexcept { return names_; }
 
     // The start and the names, joined.
@@ -67,7 +67,7 @@ public:
 private:
     void place_on_machine(std::string_view text);
     void place_in_home(std::string_view text);
-    void place_in_fence(std::string_view text);
+    void place_in_workspace(std::string_view text);
     void place_in_view(std::string_view text);
 
     const root* root_;

@@ -9,7 +9,7 @@
 
 namespace sbx::http {
 
-inline constexpr std::size_t most_head_bytes = 64 << 10;  // Beyond this: 431.
+inline constexpr std::size_t max_head_bytes = 64 << 10;  // Beyond this: 431.
 
 enum class framing : std::uint8_t { length, chunked, until_close };
 

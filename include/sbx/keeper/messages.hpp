@@ -26,11 +26,11 @@ struct start_keeper {
 // Removes a uid's SysV objects. Carries a pipe, which gets one byte on success.
 struct purge_uid {
     uid_t uid = 0;
-    uid_t spare = 0;
+    uid_t killer = 0;
     time_t since = 0;              // Older objects stay.
     bool kills_processes = false;  // All that have the uid, whoever started them.
 
-    void fields(auto& visit) { visit(uid, spare, since, kills_processes); }
+    void fields(auto& visit) { visit(uid, killer, since, kills_processes); }
 };
 
 using helper_request = std::variant<start_keeper, purge_uid>;

@@ -72,7 +72,7 @@ private:
     void bill() noexcept;
     std::size_t append_some(source from, std::string_view bytes);
     void push(segment part);
-    void trim(std::size_t most_cost);
+    void trim(std::size_t max_cost);
 
     output_budget* budget_;
     std::vector<segment> segments_;  // Those before `first_` have been dropped.

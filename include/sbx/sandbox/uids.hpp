@@ -15,7 +15,7 @@ struct uid_range {
     bool contains(uid_t uid) const noexcept { return uid >= first && uid <= last; }
 
     // Never given to a sandbox: the process that kills a sandbox's uid runs under it.
-    uid_t spare() const noexcept { return last; }
+    uid_t killer() const noexcept { return last; }
 };
 
 // Hands out uids in rotation, so that each rests as long as possible. It starts at random, because the

@@ -26,18 +26,18 @@ bool enabled(level severity) noexcept;
 void write(level severity, std::string line) noexcept;
 
 template <class... Parts>
-void debug(const Parts&... parts) {
-    if (enabled(level::debug)) write(level::debug, text::cat(parts...));
+void debug(fmt::format_string<Parts...> format, Parts&&... parts) {
+    if (enabled(level::debug)) write(level::debug, fmt::format(format, std::forward<Parts>(parts)...));
 }
 
 template <class... Parts>
-void info(const Parts&... parts) {
-    write(level::info, text::cat(parts...));
+void info(fmt::format_string<Parts...> format, Parts&&... parts) {
+    write(level::info, fmt::format(format, std::forward<Parts>(parts)...));
 }
 
 template <class... Parts>
-void warn(const Parts&... parts) {
-    write(level::warn, text::cat(parts...));
+void warn(fmt::format_string<Parts...> format, Parts&&... parts) {
+    write(level::warn, fmt::format(format, std::forward<Parts>(parts)...));
 }
 
 }  // namespace sbx::log

@@ -27,7 +27,7 @@ void append_json(std::string& out, Number value) {
     if constexpr (std::same_as<Number, bool>) {
         out += value ? "true" : "false";
     } else {
-        append(out, value);
+        out += fmt::format_int{value}.c_str();
     }
 }
 

@@ -1,9 +1,10 @@
 #pragma once
 
+#include <fmt/format.h>
+
 #include <charconv>
 #include <concepts>
 #include <cstdint>
-#include <initializer_list>
 #include <optional>
 #include <span>
 #include <string>
@@ -11,41 +12,6 @@
 #include <vector>
 
 namespace sbx::text {
-
-// One argument of `cat`: borrowed text, or an integer in decimal.
-class fragment {
-public:
-    fragment(std::string_view text) noexcept : text_{text} {}
-    fragment(const std::string& text) noexcept : text_{text} {}
-    fragment(const char* text) noexcept : text_{text} {}
-    template <std::integral Number>
-    fragment(Number value) noexcept
-        : text_{digits_, std::to_chars(digits_, digits_ + sizeof digits_, value).ptr} {}
-    fragment(char) = delete;
-    fragment(const fragment&) = delete;
-    fragment& operator=(const fragment&) = delete;
-
-    std::string_view view() const noexcept { return text_; }
-
-private:
-    char digits_[20];
-    std::string_view text_;
-};
-
-void append_all(std::string& out, std::initializer_list<fragment> parts);
-
-template <class... Parts>
-void append(std::string& out, const Parts&... parts) {
-    append_all(out, {fragment{parts}...});
-}
-
-// Stands in for std::format, which would be a tenth of the binary.
-template <class... Parts>
-std::string cat(const Parts&... parts) {
-    std::string out;
-    append(out, parts...);
-    return out;
-}
 
 // A user's text as the operand of a message: in quotes, and cut if it is long.
 std::string quoted(std::string_view operand);
@@ -62,7 +28,6 @@ std::optional<Number> parse_integer(std::string_view text, int base = 10) noexce
 
 std::optional<double> parse_decimal(std::string_view text);
 std::optional<bool> parse_boolean(std::string_view text) noexcept;
-std::string to_digits(std::uint64_t value, int base);
 
 bool equal_ignoring_case(std::string_view left, std::string_view right) noexcept;
 std::string_view trim(std::string_view text) noexcept;

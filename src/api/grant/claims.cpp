@@ -62,33 +62,33 @@ claims parse_claims(std::string payload, double now, std::uint64_t ttl_seconds) 
     }
     return parsed;
 } catch (const sys::failure& error) {
-    sys::fail(sys::cause::unauthorized, text::cat("the grant is refused: ", error.what()));
+    sys::fail(sys::cause::unauthorized, fmt::format("the grant is refused: {}", error.what()));
 }
 
 std::string exec_hash(const json_fields& body) {
     if (body.has("argv") == body.has("code"))
         sys::fail_invalid("give exactly one of the fields 'argv' and 'code'");
-    const std::string program =
-        body.has("argv") ? "\"argv\":" + body.canonical("argv")
-                         : text::cat("\"code\":", body.canonical("code"),
-                                     ",\"language\":", canonical_or(body, "language", "\"python\""));
-    return hash_of(text::cat("{", program, ",\"stdin\":", body.canonical("stdin"), "}"));
+    const std::string program = body.has("argv")
+                                    ? "\"argv\":" + body.canonical("argv")
+                                    : fmt::format("\"code\":{},\"language\":{}", body.canonical("code"),
+                                                  canonical_or(body, "language", "\"python\""));
+    return hash_of(fmt::format("{{{},\"stdin\":{}}}", program, body.canonical("stdin")));
 }
 
 std::string file_operation_hash(std::string_view operation, const json_fields& body) {
     if (operation != "list") body.required_text("path");
     return hash_of(
-        text::cat(R"({"op":")", operation, R"(","path":)", canonical_or(body, "path", "\".\""), "}"));
+        fmt::format("{{\"op\":\"{}\",\"path\":{}}}", operation, canonical_or(body, "path", "\".\"")));
 }
 
 std::string exec_input_hash(const json_fields& body) {
-    return hash_of(text::cat("{\"env\":", canonical_or(body, "env", "{}"),
-                             ",\"workdir\":", body.canonical("workdir"), "}"));
+    return hash_of(fmt::format("{{\"env\":{},\"workdir\":{}}}", canonical_or(body, "env", "{}"),
+                               body.canonical("workdir")));
 }
 
 std::string write_input_hash(const json_fields& body) {
     if (!body.has("content_b64")) body.refuse("content_b64", "is required");
-    return hash_of(text::cat("{\"content_b64\":", body.canonical("content_b64"), "}"));
+    return hash_of(fmt::format("{{\"content_b64\":{}}}", body.canonical("content_b64")));
 }
 
 std::string sign_request(std::string_view action, std::string_view request, std::string_view extra_claims,
@@ -102,8 +102,9 @@ std::string sign_request(std::string_view action, std::string_view request, std:
         payload.add("file_op_hash", file_operation_hash(action, body));
         if (action == "write") payload.add("input_hash", write_input_hash(body));
     } else if (action != "cancel") {
-        sys::fail_invalid(text::cat("cannot sign ", text::quoted(action),
-                                    ": the actions are exec, read, write, list, stat and cancel"));
+        sys::fail_invalid(
+            fmt::format("cannot sign {}: the actions are exec, read, write, list, stat and cancel",
+                        text::quoted(action)));
     }
     payload.add("exp", expires).close();
     const json_fields defaults = json_fields::parse(own);

@@ -45,7 +45,8 @@ bool gets_private_view(const grant_call& current) {
         return false;
     const std::string& obstacle = current.host.workspace->view_obstacle();
     if (!obstacle.empty())
-        log::warn("isolation_mode container is not available, so the run falls back to process: ", obstacle);
+        log::warn("isolation_mode container is not available, so the run falls back to process: {}",
+                  obstacle);
     return obstacle.empty();
 }
 
@@ -68,14 +69,14 @@ run_plan plan_run(const grant_call& current, json_fields& body, delivery how) {
     if (argv.empty()) body.refuse("argv", "must not be empty");
     plan.request = {.program = std::move(argv),
                     .env = body.variables("env").value_or(sandbox::environment{})};
-    const std::uint64_t most_output =
+    const std::uint64_t max_output =
         std::min(body.count("max_output_bytes").value_or(UINT64_MAX), options.max_output_bytes);
     plan.request.options = {
         .timeout = std::chrono::milliseconds{std::min(body.count("timeout_ms").value_or(UINT64_MAX),
                                                       options.max_timeout_ms)},
         .input = body.take_text("stdin"),
         .kill_survivors = true,
-        .format = {.is_text = how == delivery::buffered, .cap = process::output_cap{.head = most_output}}};
+        .format = {.is_text = how == delivery::buffered, .cap = process::output_cap{.head = max_output}}};
     return plan;
 }
 

@@ -61,7 +61,7 @@ task<> write(file_call& asked) {
         if (!bytes) asked.body.refuse("content_b64", "is not valid base64");
         if (bytes->size() > asked.max_file_bytes)
             asked.body.refuse("content_b64",
-                              text::cat("holds more than the limit of ", asked.max_file_bytes, " bytes"));
+                              fmt::format("holds more than the limit of {} bytes", asked.max_file_bytes));
         files::write(asked.where, {}, *bytes);
         asked.answer.add("bytes_written", bytes->size());
     });
@@ -83,8 +83,8 @@ task<> list(file_call& asked) {
     // This API has no pages, and a part must not pass for the whole.
     if (co_await sandbox::list_files(asked.base, asked.where, {}, add)) {
         sys::fail(sys::cause::too_large,
-                  text::cat("cannot list ", text::quoted(asked.where.shown()),
-                            ": it has more than the limit of ", sandbox::max_page_entries, " entries"));
+                  fmt::format("cannot list {}: it has more than the limit of {} entries",
+                              text::quoted(asked.where.shown()), sandbox::max_page_entries));
     }
     out += ']';
 }

@@ -52,8 +52,8 @@ void parse_field(const json_fields& body, const create_field& field, Value& into
         const auto found =
             std::ranges::find_if(words, [&](auto word) { return text::equal_ignoring_case(word, given); });
         if (found == words.end())
-            body.refuse(field.name, text::cat("must be \"", words[0], "\" or \"", words[1],
-                                              "\"; nothing else is enforced"));
+            body.refuse(field.name, fmt::format("must be \"{}\" or \"{}\"; nothing else is enforced",
+                                                words[0], words[1]));
         into = static_cast<Value>(found - words.begin());
     } else if constexpr (std::same_as<Value, bool>) {
         into = body.flag(field.name).value();
@@ -62,7 +62,7 @@ void parse_field(const json_fields& body, const create_field& field, Value& into
     } else if constexpr (std::same_as<Value, std::vector<std::string>>) {
         into = body.c_strings(field.name).value();
         if (into.size() > max_paths)
-            body.refuse(field.name, text::cat("may hold at most ", max_paths, " paths"));
+            body.refuse(field.name, fmt::format("may hold at most {} paths", max_paths));
     } else if constexpr (std::same_as<Value, sandbox::environment>) {
         into = body.variables(field.name).value();
     } else {

@@ -10,8 +10,8 @@ namespace sbx::api {
 namespace {
 
 constexpr std::uint64_t default_answer_bytes = 16 << 20;
-constexpr std::uint64_t largest_cap_bytes = 64 << 20;  // Half of it waits in memory until the command ends.
-constexpr std::size_t longest_name = 256;
+constexpr std::uint64_t max_cap_bytes = 64 << 20;  // Half of it waits in memory until the command ends.
+constexpr std::size_t max_name_bytes = 256;
 
 void parse_program(const json_fields& body, sandbox::exec_request& into) {
     if (!body.has("cmd")) body.refuse("cmd", "is required");
@@ -65,7 +65,7 @@ void parse_input_and_output(json_fields& body, answer_form form, process::run_op
     into.merge_stderr = body.flag("merge_stderr").value_or(false);
     into.terminal = body.object("pty").transform(parse_terminal_size);
 
-    auto cap = body.count("max_output_bytes", 0, largest_cap_bytes);
+    auto cap = body.count("max_output_bytes", 0, max_cap_bytes);
     if (!cap && form == answer_form::one_json) cap = default_answer_bytes;
     if (!cap) return;
     // Of a background command, nobody could read a longer tail than is kept.
@@ -101,7 +101,7 @@ exec_body parse_exec_body(json_fields& body, placement where) {
     request.cwd = body.c_string("cwd");
     request.user = body.c_string("user");
     request.session = body.text("session");
-    if (request.session && (request.session->empty() || request.session->size() > longest_name))
+    if (request.session && (request.session->empty() || request.session->size() > max_name_bytes))
         body.refuse("session", "must be a name of 1 to 256 bytes");
     request.options.timeout = body.seconds("timeout");
     request.options.grace = body.seconds("grace").value_or(0s);

@@ -87,12 +87,12 @@ task<> get_output(call& current) {
     const process::output_log& log = item->run->output()->log();
     if (!log.keeps_output()) {
         sys::fail(sys::cause::conflict,
-                  text::cat("process ", text::quoted(item->name.id),
-                            " keeps no output; give it an id, or run it in the background"));
+                  fmt::format("process {} keeps no output; give it an id, or run it in the background",
+                              text::quoted(item->name.id)));
     }
     if (cursor > log.end())
         sys::fail_invalid(
-            text::cat("parameter 'cursor' is ", cursor, ", past the end of the output at ", log.end()));
+            fmt::format("parameter 'cursor' is {}, past the end of the output at {}", cursor, log.end()));
     sandbox::running attached{item, process::output_reader::follower(item->run, cursor)};
     co_await stream_events(current.request, attached, follows ? read_until::exit : read_until::caught_up);
 }

@@ -9,20 +9,20 @@ namespace {
 constexpr std::size_t short_read_bytes = 64 << 10;
 constexpr std::uint64_t default_page_entries = 10'000;
 constexpr std::size_t usual_entry_bytes = 200;
-constexpr std::size_t most_page_bytes = 32 << 20;  // Beyond this: the page ends early.
+constexpr std::size_t max_page_bytes = 32 << 20;  // Beyond this: the page ends early.
 
 // Exactly these keys: one more breaks the real client. Spelled out, because a listing writes many.
 void write_file_entry(std::string& out, std::string_view directory, std::string_view name,
                       std::string_view path_tail, const sys::file_status& status) {
     const std::int64_t modified_ms = (status.st_mtim.tv_sec * 1000) + (status.st_mtim.tv_nsec / 1'000'000);
-    text::append(out, R"({"mode":")", text::to_digits(status.st_mode & 07777, 8), R"(","mtime_ms":)",
-                 modified_ms, R"(,"name":")");
+    fmt::format_to(std::back_inserter(out), R"({{"mode":"{:o}","mtime_ms":{},"name":")",
+                   status.st_mode & 07777, modified_ms);
     text::append_escaped(out, name);
     out += R"(","path":")";
     text::append_escaped(out, directory);
     text::append_escaped(out, path_tail);
     const char* type = S_ISDIR(status.st_mode) ? "dir" : S_ISLNK(status.st_mode) ? "symlink" : "file";
-    text::append(out, R"(","size":)", status.st_size, R"(,"type":")", type, R"("})");
+    fmt::format_to(std::back_inserter(out), R"(","size":{},"type":"{}"}})", status.st_size, type);
 }
 
 files::write_options parse_write_options(const http::query& query) {
@@ -91,7 +91,7 @@ task<> list_files(call& current) {
                                       current.query.text("after").value_or(""),
                                       current.query.count("limit").value_or(default_page_entries)};
     if (asked.limit == 0 || asked.limit > sandbox::max_page_entries)
-        sys::fail_invalid(text::cat("parameter 'limit' must be from 1 to ", sandbox::max_page_entries));
+        sys::fail_invalid(fmt::format("parameter 'limit' must be from 1 to {}", sandbox::max_page_entries));
     co_await current.request.memory().grow_to(asked.limit * usual_entry_bytes);
     const std::string directory = where.shown() + (where.shown().ends_with('/') ? "" : "/");
     std::string out;
@@ -99,7 +99,7 @@ task<> list_files(call& current) {
     page.key("entries") += '[';
     const auto next = co_await sandbox::list_files(
         *current.box, where, asked, [&](std::string_view name, const sys::file_status& status) {
-            if (out.size() > most_page_bytes) return false;
+            if (out.size() > max_page_bytes) return false;
             if (out.back() != '[') out += ',';
             write_file_entry(out, directory, name, name, status);
             return true;

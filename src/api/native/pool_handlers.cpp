@@ -6,7 +6,7 @@
 namespace sbx::api {
 namespace {
 
-constexpr std::uint64_t most_in_one_create = 4096;
+constexpr std::uint64_t max_count = 4096;
 
 void write_member(std::string& out, const sandbox::member& who, const token_host& host, shown_to reader,
                   const sandbox::usage& used = {}) {
@@ -37,7 +37,7 @@ const sandbox::member& require(const std::shared_ptr<sandbox::member>& who, std:
 task<> create_sandboxes(call& current) {
     sandbox::pool& pool = *current.host.pool;
     const json_fields body = co_await read_json(current.request);
-    const std::size_t count = body.count("count", 1, most_in_one_create).value_or(1);
+    const std::size_t count = body.count("count", 1, max_count).value_or(1);
     const auto from = body.text("from");
     const auto made = co_await pool.create(
         parse_settings(body, from ? *require(pool.find(*from), *from).chosen : pool.options().defaults),

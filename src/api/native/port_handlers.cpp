@@ -9,8 +9,8 @@ namespace {
 std::uint16_t named_port(const call& current) {
     const std::uint16_t port = text::parse_integer<std::uint16_t>(current.captured[0]).value_or(0);
     if (port == 0)
-        sys::fail(sys::cause::not_found, text::cat("no such port: ", text::quoted(current.captured[0]),
-                                                   "; a port is from 1 to 65535"));
+        sys::fail(sys::cause::not_found, fmt::format("no such port: {}; a port is from 1 to 65535",
+                                                     text::quoted(current.captured[0])));
     return port;
 }
 
@@ -20,15 +20,15 @@ task<> proxy_to_port(call& current) {
     const std::uint16_t port = named_port(current);
     const std::string_view rest = current.captured[1];
     http::relay relay{current.request,
-                      {.key = text::cat(current.member ? current.member->id : "", ":", port),
-                       .target = text::cat(rest.empty() ? "/" : rest, current.request.raw_query()),
+                      {.key = fmt::format("{}:{}", current.member ? current.member->id : "", port),
+                       .target = fmt::format("{}{}", rest.empty() ? "/" : rest, current.request.raw_query()),
                        .connect = [&current, port] { return sandbox::connect_to_port(*current.box, port); }}};
     co_await relay.run();
 }
 
 task<> get_port(call& current) {
     const std::uint16_t port = named_port(current);
-    const double wait = current.query.seconds("wait", longest_wait_seconds).value_or(0);
+    const double wait = current.query.seconds("wait", max_wait_seconds).value_or(0);
     const bool ready =
         co_await sandbox::until_port_answers(*current.box, port, io::after(from_seconds(wait)));
     std::string out;

@@ -32,15 +32,15 @@ int parse_signal(const json_fields& body) {
 std::string_view process_id(const call& current) {
     const std::string_view id = current.captured[0];
     if (id.find_first_not_of("0123456789") == id.npos) {
-        sys::fail_invalid(
-            text::cat(text::quoted(id), " is an operating-system pid; use the process id, such as 'p-0'"));
+        sys::fail_invalid(fmt::format("{} is an operating-system pid; use the process id, such as 'p-0'",
+                                      text::quoted(id)));
     }
     return id;
 }
 
 [[noreturn]] void refuse_state(const process::entry& item, std::string_view state) {
-    sys::fail(sys::cause::conflict, text::cat("process ", text::quoted(item.name.id), " ",
-                                              item.run->record() ? "has finished" : state));
+    sys::fail(sys::cause::conflict, fmt::format("process {} {}", text::quoted(item.name.id),
+                                                item.run->record() ? "has finished" : state));
 }
 
 task<std::shared_ptr<const process::entry>> started_process(const call& current) {
@@ -69,7 +69,7 @@ task<> list_processes(call& current) {
 }
 
 task<> get_process(call& current) {
-    const double wait = current.query.seconds("wait", longest_wait_seconds).value_or(0);
+    const double wait = current.query.seconds("wait", max_wait_seconds).value_or(0);
     const auto item = co_await started_process(current);
     current.request.note_command_started();
     if (wait > 0) co_await item->run->until_finished(io::after(from_seconds(wait)));

@@ -43,7 +43,7 @@ task<> unpack_archive(call& current);
 task<> proxy_to_port(call& current);
 task<> get_port(call& current);
 
-inline constexpr int longest_wait_seconds = 3600;
+inline constexpr int max_wait_seconds = 3600;
 
 // The process that the path names, or a 404.
 std::shared_ptr<const process::entry> named_process(const call& current);
