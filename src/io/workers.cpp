@@ -91,6 +91,7 @@ std::uint64_t finished_file_jobs() noexcept {
 
 task<> run_on_worker(std::function<void()> job, lane where) {
     if (where != lane::files) co_return co_await hand_over(job, where);
+    co_await yield();  // Jobs then reach the workers in batches, and wake them less often.
     const auto listed = file_jobs.emplace(file_jobs.end());
     const boost::scope::scope_exit unlist{[listed] {
         if (listed->got_replacement) asio::post(queue_of(lane::files), [] { is_dismissed = true; });

@@ -86,21 +86,25 @@ void homes::make_own_directories(const std::string& home, uid_t owner) {
     }
 }
 
-bool homes::remove_if_untouched(const std::string& id) const {
+bool homes::remove_if_untouched(const std::string& id, std::vector<sys::unique_fd>& held) const {
     const std::string home = sys::join_path(path_, id);
     // The sandbox may have made links of them, but no process is left to do so now.
     const auto is_directory = [](const std::string& path) {
         return S_ISDIR(sys::status_at(sys::working_directory, path).value_or(sys::file_status{}).st_mode);
+    };
+    const auto remove = [&held](const std::string& path) {
+        held.push_back(sys::try_open(sys::working_directory, path, O_PATH | O_NOFOLLOW));
+        return ::rmdir(path.c_str()) == 0;
     };
     for (const std::string_view name : own_directories) {
         const std::string path = sys::join_path(home, name);
         const std::string parent = sys::parent_of(path);
         if (!is_directory(parent) || !is_directory(path)) continue;
         ::unlink(sys::join_path(path, ignore_file).c_str());
-        ::rmdir(path.c_str());
-        if (parent != home) ::rmdir(parent.c_str());
+        remove(path);
+        if (parent != home) remove(parent);
     }
-    return ::rmdir(home.c_str()) == 0 || errno == ENOENT;
+    return remove(home) || errno == ENOENT;
 }
 
 std::map<std::string, uid_t> homes::leftovers(const uid_range& range) const {

@@ -47,8 +47,10 @@ task<> pool::clean_up(member& who, process::exit_reason why) {
     if (who.uid == 0) co_return;
     if (who.box) co_await who.box->close(why);
     const bool is_ours_alone = co_await remove_shared_leftovers(who);
-    const bool is_gone = !who.chosen->has_private_view() &&
-                         co_await io::offload([&] { return homes_.remove_if_untouched(who.id); });
+    const io::worker_owned held{std::make_shared<std::vector<sys::unique_fd>>()};
+    const bool is_gone = !who.chosen->has_private_view() && co_await io::offload([&] {
+        return homes_.remove_if_untouched(who.id, *held.object);
+    });
     if (!is_gone) co_await remove_trees(homes_.removal_order(who.id));
     if (is_ours_alone) co_return uids_.give_back(who.uid);
     log::warn(

@@ -29,8 +29,9 @@ public:
     // Adds the directories that the environment names, unless they are there.
     static void make_own_directories(const std::string& home, uid_t owner);
 
-    // Removes a home that holds only those, with no descriptor. Returns whether it is gone.
-    bool remove_if_untouched(const std::string& id) const;
+    // Removes a home that holds only those, and returns whether it is gone. The disk frees the directories
+    // when `held` is closed, which the client need not wait for.
+    bool remove_if_untouched(const std::string& id, std::vector<sys::unique_fd>& held) const;
 
     // The owner of each home that is there now, by id. Root means that it was never handed over.
     std::map<std::string, uid_t> leftovers(const uid_range& range) const;
