@@ -12,7 +12,7 @@ from pathlib import Path
 from .jail import output_of
 from .results import Result, amount, quotient
 
-_LINE = "{:<28}{:>13}{:>10}{:>13}{:>10}{:>9}  {:<15}{:<9}{}"
+_LINE = "{:<28}{:>13}{:>10}{:>13}{:>10}{:>9}  {:<18}{:<9}{}"
 HEADING = _LINE.format("row", "ours", "p99", "peer", "p99", "ratio", "goal", "", "floor")
 
 

@@ -43,6 +43,7 @@ def amount(value: float | None, unit: Unit) -> str:
 def _goal_text(goal: Goal, unit: Unit) -> str:
     return {
         Rule.TIMES_PEER: f"{goal.limit:g}x",
+        Rule.NEAR_PEER: f"≤ peer + {amount(goal.limit, 's')}" if unit == "s" else "1x",
         Rule.TIMES_FLOOR: f"≤ floor/{goal.limit:g}",
         Rule.WITHIN_FLOOR: f"≤ {goal.limit:g}x floor",
         Rule.AT_MOST: f"≤ {amount(goal.limit, unit)}",
@@ -58,6 +59,7 @@ def _verdict(goal: Goal, ours: Figure, peer: Figure | None, floor: Figure | None
         return "met"
     measured = {
         Rule.TIMES_PEER: quotient(peer, ours),
+        Rule.NEAR_PEER: ours.median - peer.median if peer and peer.median and ours.median else None,
         Rule.TIMES_FLOOR: quotient(floor, ours),
         Rule.WITHIN_FLOOR: quotient(ours, floor),
         Rule.AT_MOST: ours.median,

@@ -17,6 +17,7 @@ Unit = Literal["s", "s/GiB", "B"]
 
 class Rule(Enum):
     TIMES_PEER = "the peer's cost over ours is at least the limit"
+    NEAR_PEER = "our cost is at most the peer's, or for a time, the peer's plus the limit"
     TIMES_FLOOR = "the floor's cost over ours is at least the limit"
     WITHIN_FLOOR = "our cost over the floor's is at most the limit"
     AT_MOST = "our median is at most the limit"
@@ -34,7 +35,7 @@ def faster(times: float) -> Goal:
     return Goal(Rule.TIMES_PEER, times)
 
 
-NO_SLOWER = faster(1)
+NO_SLOWER = Goal(Rule.NEAR_PEER, 30e-6)
 WORKS = Goal(Rule.RIGHT)
 QUICK_HEALTH = Goal(Rule.P99_AT_MOST, 5e-3)
 

@@ -51,6 +51,10 @@ void give_back_all() noexcept {
     kept_bytes = 0;
 }
 
+struct give_back_at_thread_exit {
+    ~give_back_at_thread_exit() { give_back_all(); }
+};
+
 // When memory runs out, large buffers are refused first. The loop's own bookkeeping is small and
 // cannot fail cleanly, so room is held back for it. It is never touched, and so never resident.
 void* allocate(std::size_t bytes) noexcept {
@@ -94,6 +98,7 @@ void operator delete(void* memory) noexcept {
     // Blocks from other threads would only pile up here.
     if (block->size_class == not_pooled || block->maker != &kept_bytes) return std::free(block);
     const std::size_t bytes = bytes_of(block->size_class);
+    if (kept_bytes == 0) thread_local const give_back_at_thread_exit clean_up;
     // All at once, so that sizes which are no longer used cannot hold the room for good.
     if (kept_bytes + bytes > max_kept_bytes) give_back_all();
     block->next = std::exchange(free_lists[block->size_class], block);

@@ -7,10 +7,6 @@
 namespace sbx::app {
 namespace {
 
-task<> until_idle(std::shared_ptr<sandbox::sandbox> box, io::clock::duration timeout) {
-    co_await box->until_idle(timeout);
-}
-
 // By name, so that it can be removed and made again. Empty if the server cannot reach it by a name.
 std::string starting_directory() {
     return sys::link_target(sys::working_directory, "/proc/self/cwd")
@@ -50,7 +46,7 @@ task<> serve(const settings& common, const dedicated_settings& chosen) {
                           .announce_end = [box] { box->expect_end(process::exit_reason::shutdown); },
                           .close = [box] { return box->close(process::exit_reason::shutdown); }};
     if (const auto timeout = chosen.access.idle_timeout)
-        current.until_idle = [box, timeout] { return until_idle(box, *timeout); };
+        current.until_idle = [box, timeout] { return box->until_idle(*timeout); };
     co_await shared.serve(api, std::move(current));
 }
 

@@ -8,23 +8,25 @@
 namespace sbx::http {
 namespace {
 
-bool is_one_of(std::string_view name, std::initializer_list<std::string_view> names) {
+template <class Names = std::initializer_list<std::string_view>>
+bool is_one_of(std::string_view name, const Names& names) {
     return std::ranges::any_of(
         names, [name](std::string_view known) { return text::equal_ignoring_case(name, known); });
 }
 
-bool lists(const head& message, std::string_view field_name, std::string_view token) {
-    return std::ranges::any_of(message.fields, [&](const field& one) {
-        return text::equal_ignoring_case(one.name, field_name) &&
-               std::ranges::any_of(text::split_list(one.value, ','),
-                                   [&](const std::string& item) { return is_one_of(item, {token}); });
-    });
+// The items of every field of this name.
+std::vector<std::string> items_of(const head& message, std::string_view name) {
+    std::string joined;
+    for (const field& one : message.fields) {
+        if (is_one_of(one.name, {name})) joined.append(one.value) += ',';
+    }
+    return text::split_list(joined, ',');
 }
 
 // The only protocol that is offered or tunnelled. After any other, such as h2c, the client would send its
 // next API request, token and all, to the backend.
 bool offers_websocket(const head& request) {
-    return request.upgrade && lists(request, "Upgrade", "websocket");
+    return request.upgrade && is_one_of("websocket", items_of(request, "Upgrade"));
 }
 
 void add_upgrade(head& message) {
@@ -33,20 +35,14 @@ void add_upgrade(head& message) {
 
 // The message without the fields that describe its connection.
 head end_to_end(head message, std::initializer_list<std::string_view> withheld = {}) {
-    std::vector<std::string> named;
-    for (const field& one : message.fields) {
-        if (is_one_of(one.name, {"Connection"}))
-            std::ranges::move(text::split_list(one.value, ','), back_inserter(named));
-    }
+    const std::vector<std::string> named = items_of(message, "Connection");
     constexpr std::size_t max_named = 64;  // Each is compared with every field.
     if (named.size() > max_named) sys::fail_invalid("malformed HTTP: Connection names over 64 fields");
     std::erase_if(message.fields, [&](const field& one) {
         if (is_one_of(one.name, {"Content-Length"})) return message.body != framing::length;
         return is_one_of(one.name, {"Connection", "Keep-Alive", "Proxy-Connection", "Proxy-Authorization",
                                     "Transfer-Encoding", "Trailer", "TE", "Upgrade", "HTTP2-Settings"}) ||
-               is_one_of(one.name, withheld) || std::ranges::any_of(named, [&](const std::string& name) {
-                   return is_one_of(one.name, {name});
-               });
+               is_one_of(one.name, withheld) || is_one_of(one.name, named);
     });
     return message;
 }

@@ -5,7 +5,6 @@
 
 #include <boost/asio/bind_cancellation_slot.hpp>
 #include <boost/asio/co_spawn.hpp>
-#include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/experimental/parallel_group.hpp>
 #include <boost/asio/post.hpp>
 
@@ -39,7 +38,7 @@ asio::io_context& context() {
 }
 
 void run() {
-    const auto keep_going = asio::make_work_guard(context());
+    context().get_executor().on_work_started();
     for (;;) {
         try {
             context().run();

@@ -34,11 +34,9 @@ bool table::has_aged_out(std::string_view id) const {
 }
 
 std::vector<std::shared_ptr<const entry>> table::all() const {
-    std::map<std::uint64_t, std::shared_ptr<const entry>> ordered;
-    for (const auto& [id, item] : entries_) ordered[item->sequence] = item;
     std::vector<std::shared_ptr<const entry>> items;
-    items.reserve(ordered.size());
-    for (auto& [sequence, item] : ordered) items.push_back(std::move(item));
+    for (const auto& [id, item] : entries_) items.push_back(item);
+    std::ranges::sort(items, {}, &entry::sequence);
     return items;
 }
 

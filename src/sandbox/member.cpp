@@ -21,10 +21,7 @@ confine::policy policy_of(const member& who, const std::vector<files::tree>& tre
                            .readable = chosen.read_paths,
                            .private_view = chosen.has_private_view()};
     if (chosen.uses_host_tmp()) policy.writable = temporary_directories();
-    for (const files::tree& tree : trees) {
-        policy.writable.push_back(tree.visible);
-        if (chosen.has_private_view()) policy.binds.push_back({tree.real, tree.visible});
-    }
+    for (const files::tree& tree : trees) policy.add_writable(tree.real, tree.visible);
     if (chosen.has_private_view()) {
         policy.reads_image = true;
         policy.account = who.account;

@@ -115,7 +115,8 @@ task<> pool::close() {
 
 task<> pool::evict_when_idle(std::shared_ptr<member> who) {
     const std::chrono::seconds timeout{who->chosen->idle_timeout_secs};
-    if (!co_await who->box->until_idle(timeout) || !find(who->id)) co_return;
+    co_await who->box->until_idle(timeout);
+    if (!find(who->id)) co_return;
     log::info("sandbox {{}} has been idle for {{}} s{}{}", who->id, timeout.count());
     co_await remove(who, process::exit_reason::killed);
 }

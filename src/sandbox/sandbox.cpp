@@ -139,7 +139,7 @@ task<> sandbox::work_in_steps(std::function<bool()> step) {
     for (bool more = true; more;) co_await work([&] { more = step(); });
 }
 
-task<bool> sandbox::until_idle(io::clock::duration timeout) {
+task<> sandbox::until_idle(io::clock::duration timeout) {
     last_request_ = io::clock::now();  // The time that it took to make was not idle.
     io::deadline last_orphan{};
     while (!closed_) {
@@ -151,15 +151,14 @@ task<bool> sandbox::until_idle(io::clock::duration timeout) {
             co_await closing_.wait(idle_at);
             continue;
         }
-        if (!keeper_->has_left_orphans()) co_return true;
+        if (!keeper_->has_left_orphans()) co_return;
         const io::deadline before_search = last_request_;
         if (co_await keeper_->signal_all(0)) {
             last_orphan = now;
         } else if (leases_.empty() && last_request_ == before_search) {
-            co_return true;
+            co_return;
         }
     }
-    co_return false;
 }
 
 void sandbox::expect_end(process::exit_reason why) {

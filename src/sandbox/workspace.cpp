@@ -44,20 +44,16 @@ confine::policy lay_out(one_shot& run, const run_setup& setup, const files::root
     make_private_directory(scratch);
     run.scratch = scratch;
     confine::policy policy{.private_view = setup.private_view};
-    const auto add = [&](const std::string& real, const std::string& visible) {
-        policy.writable.push_back(visible);
-        if (setup.private_view) policy.binds.push_back({real, visible});
-    };
     std::string home = scratch;
     if (setup.private_view) make_private_directory(home += "/home");
-    add(home, setup.private_view ? confine::private_home : home);
+    policy.add_writable(home, setup.private_view ? confine::private_home : home);
     for (const std::string& visible :
          setup.private_view ? temporary_directories() : std::vector<std::string>{}) {
         const std::string real = fmt::format("{}/{}", scratch, policy.binds.size());
         make_private_directory(real);
-        add(real, visible);
+        policy.add_writable(real, visible);
     }
-    if (setup.workdir) add(workdir, workdir);
+    if (setup.workdir) policy.add_writable(workdir, workdir);
 
     if (setup.script) {
         constexpr std::string_view name = "/.script.py";

@@ -15,21 +15,11 @@
 namespace sbx::log {
 namespace {
 
-struct level_name {
-    std::string_view name;
-    level ours;
-    spdlog::level::level_enum theirs;
-};
-
-constexpr level_name levels[] = {
-    {"debug", level::debug, spdlog::level::debug}, {"info", level::info, spdlog::level::info},
-    {"warn", level::warn, spdlog::level::warn},    {"error", level::error, spdlog::level::err},
-    {"off", level::off, spdlog::level::off},       {"trace", level::debug, spdlog::level::debug},
-    {"warning", level::warn, spdlog::level::warn},
-};
+static_assert(std::to_underlying(level::debug) == spdlog::level::debug &&
+              std::to_underlying(level::off) == spdlog::level::off);
 
 spdlog::level::level_enum translate(level severity) noexcept {
-    return levels[std::to_underlying(severity)].theirs;
+    return static_cast<spdlog::level::level_enum>(severity);
 }
 
 struct date_as_suffix {
@@ -70,8 +60,12 @@ void write_queued_lines() {
 }  // namespace
 
 std::optional<level> parse_level(std::string_view name) {
-    for (const level_name& known : levels) {
-        if (text::equal_ignoring_case(name, known.name)) return known.ours;
+    using enum level;
+    constexpr std::pair<std::string_view, level> levels[] = {
+        {"trace", debug},  {"debug", debug}, {"info", info}, {"warn", warn},
+        {"warning", warn}, {"error", error}, {"off", off}};
+    for (const auto& [known, severity] : levels) {
+        if (text::equal_ignoring_case(name, known)) return severity;
     }
     return std::nullopt;
 }

@@ -2,6 +2,8 @@
 
 #include "sbx/text/strings.hpp"
 
+#include <fmt/ranges.h>
+
 #include <array>
 #include <bit>
 #include <cstring>
@@ -125,13 +127,7 @@ std::optional<std::string> from_base64(std::string_view text) {
 }
 
 std::string to_hex(std::string_view bytes) {
-    constexpr std::string_view digits = "0123456789abcdef";
-    std::string text;
-    for (const char byte : bytes) {
-        text += digits[(byte >> 4) & 15];
-        text += digits[byte & 15];
-    }
-    return text;
+    return fmt::format("{:02x}", fmt::join(std::as_bytes(std::span{bytes}), ""));
 }
 
 std::optional<std::string> from_hex(std::string_view text) {

@@ -2,6 +2,8 @@
 
 #include "sbx/text/utf8.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
@@ -57,9 +59,7 @@ std::vector<std::string> split_list(std::string_view list, char separator) {
 }
 
 std::string join(std::span<const std::string> items, std::string_view separator) {
-    std::string out;
-    for (const std::string& item : items) out.append(&item == items.data() ? "" : separator).append(item);
-    return out;
+    return fmt::to_string(fmt::join(items, separator));
 }
 
 }  // namespace sbx::text

@@ -106,13 +106,13 @@ exec_shell = repeated(150, lambda box: box.exec("echo out; echo err >&2", prints
 
 ROWS = [
     Row("exec", "table", "exec round trip", exec_true, faster(1.3), floor=SPAWN, rounds=9),
-    Row("stream-log", "table", "streaming log text", LOG.served, faster(3), unit="s/GiB", floor=LOG.floor),
+    Row("stream-log", "table", "streaming log text", LOG.served, faster(4), unit="s/GiB", floor=LOG.floor),
     Row(
         "stream-multibyte",
         "table",
         "streaming multi-byte text",
         MULTIBYTE.served,
-        faster(3),
+        faster(3.5),
         unit="s/GiB",
         floor=MULTIBYTE.floor,
     ),

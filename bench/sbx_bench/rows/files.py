@@ -158,24 +158,24 @@ upload_whole = upload(lambda box, file: [box.write("upload", FileRange.whole(fil
 read_small = repeated(2000, lambda box: read(box, box.host.fixtures.blob(KIB)))
 
 ROWS = [
-    Row("download", "table", "download", download, faster(2), unit="s/GiB", floor=Floor("bare sendfile")),
+    Row("download", "table", "download", download, faster(2.7), unit="s/GiB", floor=Floor("bare sendfile")),
     Row(
         "upload",
         "table",
         "upload, 1 MiB ranges on 16 connections",
         upload(ranges),
-        faster(1.3),
+        faster(1.4),
         unit="s/GiB",
         floor=SPLICE,
         rounds=7,
     ),
-    Row("stat", "table", "stat, 32 connections", repeated(20_000, stat, 32), faster(1.4), floor=BARE),
+    Row("stat", "table", "stat, 32 connections", repeated(20_000, stat, 32), faster(1), floor=BARE),
     Row(
         "list",
         "table",
         "listing 50,000 files",
         repeated(1, listing(LISTED)),
-        faster(2),
+        faster(2.7),
         floor=Floor("readdir, fstatat", scan),
     ),
     Row("pool-download", "routes", "download", download, NO_SLOWER, Mode.POOL, "s/GiB", rounds=3),

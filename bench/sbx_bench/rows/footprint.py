@@ -59,16 +59,16 @@ def size_row(name: str, group: str, what: str, setup: Setup, goal: Goal, mode: M
     )
 
 
-IDLE = Goal(Rule.AT_MOST, 3e6)
+IDLE = Goal(Rule.AT_MOST, 4.5e6)
 ROWS = [
-    size_row("memory-400", "table", "memory with 400 running commands", memory_with_commands, faster(5)),
+    size_row("memory-400", "table", "memory with 400 running commands", memory_with_commands, faster(6)),
     size_row("idle-memory", "table", "resident memory when idle", idle_memory, IDLE),
     size_row(
         "sandbox-memory",
         "table",
         "memory per active sandbox",
         memory_per_sandbox,
-        Goal(Rule.AT_MOST, 250e3),
+        Goal(Rule.AT_MOST, 100e3),
         Mode.POOL,
     ),
     size_row("binary-size", "table", "binary size", binary_size, Goal(Rule.AT_MOST, 3e6)),

@@ -108,24 +108,24 @@ def health_during_mass_delete(host: Host) -> Trial:
 
 POOL = Mode.POOL
 ROWS = [
-    Row("pool-exec", "table", "pool exec round trip", exec_true, faster(1.5), POOL, floor=SPAWN, rounds=9),
-    Row("pool-exec-16", "table", "pool exec, 16 clients", exec_16_clients, faster(3), POOL),
+    Row("pool-exec", "table", "pool exec round trip", exec_true, faster(1.6), POOL, floor=SPAWN, rounds=9),
+    Row("pool-exec-16", "table", "pool exec, 16 clients", exec_16_clients, faster(3.3), POOL),
     Row(
         "pool-exec-busy",
         "table",
         "pool exec among 500 busy sandboxes, 400 connections",
         exec_on_busy_host,
-        faster(30),
+        faster(55),
         POOL,
         floor=SPAWN,
     ),
-    Row("pool-lifecycle", "table", "create, exec, delete", lifecycle(), faster(1.5), POOL, floor=SPAWN),
+    Row("pool-lifecycle", "table", "create, exec, delete", lifecycle(), faster(1.6), POOL, floor=SPAWN),
     Row(
         "pool-1000",
         "table",
         "1,000 sandboxes: create, start, exec, delete; 8 clients",
         thousand,
-        faster(15),
+        faster(35),
         POOL,
         rounds=1,
         warm_up=False,

@@ -11,9 +11,6 @@ namespace sbx::api {
 // One way to write a command's events: NDJSON or SSE.
 class renderer {
 public:
-    renderer() = default;
-    renderer(const renderer&) = delete;
-    renderer& operator=(const renderer&) = delete;
     virtual ~renderer() = default;
 
     virtual void output(std::string& out, const process::piece& part) = 0;

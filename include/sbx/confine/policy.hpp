@@ -61,6 +61,10 @@ struct policy {
     std::vector<bind_mount> binds;  // Parents come first.
     std::string account;            // The name that the view's /etc/passwd gives to `uid`.
 
+    void add_writable(const std::string& real, const std::string& visible) {
+        writable.push_back(visible);
+        if (private_view) binds.push_back({real, visible});
+    }
     network_plan plan() const noexcept {
         switch (network) {
             case network_access::all: return network_plan::shared;

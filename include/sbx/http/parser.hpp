@@ -42,9 +42,6 @@ class parser {
 public:
     // Fills in `into`, which must outlive it.
     static std::unique_ptr<parser> make(message kind, head& into);
-    parser() = default;
-    parser(const parser&) = delete;
-    parser& operator=(const parser&) = delete;
     virtual ~parser() = default;
 
     // Each returns how many bytes it used. The rest must be given again, with more.

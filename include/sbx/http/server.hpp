@@ -23,9 +23,6 @@ error_kind usual_error_for(sys::cause kind) noexcept;
 // One mode's API.
 class service {
 public:
-    service() = default;
-    service(const service&) = delete;
-    service& operator=(const service&) = delete;
     virtual ~service() = default;
 
     // Answers, or throws a `sys::failure`.

@@ -30,20 +30,15 @@ std::uint64_t finished_file_jobs() noexcept;
 
 task<> run_on_worker(std::function<void()> job, lane where);
 
-template <class Result>
-task<Result> result_from_worker(std::function<Result()> job, lane where) {
-    std::optional<Result> result;
-    co_await run_on_worker([&] { result.emplace(job()); }, where);
-    co_return std::move(result).value();
-}
-
 // Gives the job's result, or throws what it threw.
 template <class Job, class Result = std::invoke_result_t<Job>>
 task<Result> offload(Job job, lane where = lane::files) {
     if constexpr (std::is_void_v<Result>) {
-        return run_on_worker(std::move(job), where);
+        co_await run_on_worker(std::ref(job), where);
     } else {
-        return result_from_worker<Result>(std::move(job), where);
+        std::optional<Result> result;
+        co_await run_on_worker([&] { result.emplace(job()); }, where);
+        co_return std::move(result).value();
     }
 }
 

@@ -58,8 +58,8 @@ public:
     // Repeats `step` on a worker until it returns false.
     task<> work_in_steps(std::function<bool()> step);
 
-    // Returns false if the sandbox closed first.
-    task<bool> until_idle(io::clock::duration timeout);
+    // Returns at once if the sandbox closes.
+    task<> until_idle(io::clock::duration timeout);
 
     void expect_end(process::exit_reason why);
 

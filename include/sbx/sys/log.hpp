@@ -9,7 +9,7 @@
 
 namespace sbx::log {
 
-enum class level : std::uint8_t { debug, info, warn, error, off };
+enum class level : std::uint8_t { debug = 1, info, warn, error, off = 6 };  // As in spdlog.
 
 std::optional<level> parse_level(std::string_view name);
 

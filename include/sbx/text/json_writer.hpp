@@ -44,8 +44,9 @@ public:
     explicit json_object(std::string& out) : out_{out} { out_ += '{'; }
 
     template <class Value>
-    json_object& add(std::string_view name, const Value& value) {
+    json_object& add(std::string_view name, const Value& value, const auto&... more) {
         append_json(key(name), value);
+        if constexpr (sizeof...(more) > 0) add(more...);
         return *this;
     }
 
@@ -68,6 +69,13 @@ private:
     std::size_t merged_written_ = 0;
     bool empty_ = true;
 };
+
+// A whole object, from its keys and values in turn.
+std::string json_of(const auto&... members) {
+    std::string out;
+    json_object{out}.add(members...).close();
+    return out;
+}
 
 // Appends an array; `write(out, item)` appends one element.
 template <class Items, class Write>

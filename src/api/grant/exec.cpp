@@ -179,9 +179,7 @@ task<> cancel_granted(grant_call& current) {
     if (!co_await current.host.runs.cancel(trace_id))
         sys::fail(sys::cause::not_found, "no run is going with the trace_id " + text::quoted(trace_id));
     current.audit("cancel", {}, trace_id);
-    std::string out;
-    text::json_object{out}.add("cancelled", true).add("trace_id", trace_id).close();
-    co_await current.request.respond(out);
+    co_await current.request.respond(text::json_of("cancelled", true, "trace_id", trace_id));
 }
 
 }  // namespace sbx::api

@@ -73,11 +73,7 @@ task<> list(file_call& asked) {
     const auto add = [&](std::string_view name, const sys::file_status& status) {
         if (asked.where.names().empty() && name.starts_with(files::reserved_prefix)) return true;
         if (out.back() != '[') out += ',';
-        text::json_object{out}
-            .add("kind", kind_of(status))
-            .add("name", name)
-            .add("size", status.st_size)
-            .close();
+        out += text::json_of("kind", kind_of(status), "name", name, "size", status.st_size);
         return true;
     };
     // This API has no pages, and a part must not pass for the whole.

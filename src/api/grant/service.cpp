@@ -9,13 +9,8 @@ namespace sbx::api {
 namespace {
 
 task<> get_healthz(grant_call& current) {
-    std::string out;
-    text::json_object{out}
-        .add("service", "hunjing-sandbox")
-        .add("status", "ok")
-        .add("version", SBX_VERSION)
-        .close();
-    co_await current.request.respond(out);
+    co_await current.request.respond(
+        text::json_of("service", "hunjing-sandbox", "status", "ok", "version", SBX_VERSION));
 }
 
 task<> get_grant_metrics(grant_call& current) {
@@ -33,8 +28,7 @@ task<> get_grant_metrics(grant_call& current) {
 }
 
 task<> get_grant_openapi(grant_call& current) {
-    const std::string document = openapi_document("grant");
-    co_await current.request.respond(document);
+    co_await current.request.respond(openapi_document("grant"));
 }
 
 constexpr grant_route routes[] = {
@@ -136,10 +130,7 @@ http::refusal grant_service::describe(const sys::failure& error) const {
     // Outside the error object, whose keys clients pass to a constructor.
     if (const std::string_view name = sys::errno_name(error.error_number()); !name.empty())
         answer.add("errno", name);
-    text::json_object{answer.key("error")}
-        .add("code", code)
-        .add("message", std::string_view{error.what()})
-        .close();
+    answer.key("error") += text::json_of("code", code, "message", std::string_view{error.what()});
     answer.close();
     return told;
 }

@@ -30,13 +30,9 @@ private:
 };
 
 task<> stream_events(http::exchange& request, sandbox::running& started, read_until end) {
-    std::string out;
-    text::json_object{out}
-        .add("event", "start")
-        .add("id", started.entry->name.id)
-        .add("pid", started.entry->run->pid())
-        .close();
-    out += '\n';
+    std::string out =
+        text::json_of("event", "start", "id", started.entry->name.id, "pid", started.entry->run->pid()) +
+        '\n';
     ndjson style{*started.entry->run};
     request.begin_stream("application/x-ndjson");
     co_await pump_events(request, started.output, style, out, end);

@@ -39,18 +39,6 @@ files::write_options parse_write_options(const http::query& query) {
     return options;
 }
 
-task<> acknowledge(call& current, std::string_view verb, const files::path& where) {
-    std::string out;
-    text::json_object{out}.add(verb, where.shown()).close();
-    co_await current.request.respond(out);
-}
-
-task<> acknowledge_size(call& current, const files::path& where, std::uint64_t size) {
-    std::string out;
-    text::json_object{out}.add("path", where.shown()).add("size", size).close();
-    co_await current.request.respond(out);
-}
-
 sandbox::compression named_compression(const call& current) {
     return current.query.flag("gzip").value_or(false) ? sandbox::compression::gzip
                                                       : sandbox::compression::none;
@@ -79,8 +67,8 @@ task<> read_file(call& current) {
 task<> write_file(call& current) {
     const files::path where = co_await named_path(current);
     const files::write_options options = parse_write_options(current.query);
-    co_await acknowledge_size(current, where,
-                              co_await sandbox::write_file(*current.box, where, options, current.request));
+    const std::uint64_t size = co_await sandbox::write_file(*current.box, where, options, current.request);
+    co_await current.request.respond(text::json_of("path", where.shown(), "size", size));
 }
 
 task<> list_files(call& current) {
@@ -123,22 +111,20 @@ task<> delete_file(call& current) {
     const auto how_far = current.query.flag("recursive").value_or(false) ? files::removal::depth::whole_tree
                                                                          : files::removal::depth::one_entry;
     co_await sandbox::remove_file(*current.box, where, how_far);
-    co_await acknowledge(current, "deleted", where);
+    co_await current.request.respond(text::json_of("deleted", where.shown()));
 }
 
 task<> make_directory(call& current) {
     const files::path where = co_await named_path(current);
     co_await sandbox::make_directory(*current.box, where);
-    co_await acknowledge(current, "created", where);
+    co_await current.request.respond(text::json_of("created", where.shown()));
 }
 
 task<> move_file(call& current) {
     const files::path from = co_await named_path(current);
     const files::path to = co_await named_path(current, "to");
     co_await sandbox::move_file(*current.box, from, to);
-    std::string out;
-    text::json_object{out}.add("moved", from.shown()).add("to", to.shown()).close();
-    co_await current.request.respond(out);
+    co_await current.request.respond(text::json_of("moved", from.shown(), "to", to.shown()));
 }
 
 // Once the head is out, a failure cuts the connection before the last chunk.
@@ -154,9 +140,9 @@ task<> pack_archive(call& current) {
 
 task<> unpack_archive(call& current) {
     const files::path where = co_await named_path(current);
-    co_await acknowledge_size(
-        current, where,
-        co_await sandbox::unpack_archive(*current.box, where, named_compression(current), current.request));
+    const std::uint64_t size =
+        co_await sandbox::unpack_archive(*current.box, where, named_compression(current), current.request);
+    co_await current.request.respond(text::json_of("path", where.shown(), "size", size));
 }
 
 }  // namespace sbx::api

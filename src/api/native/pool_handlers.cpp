@@ -18,11 +18,8 @@ void write_member(std::string& out, const sandbox::member& who, const token_host
     if (reader == shown_to::creator) item.add("token", who.token);
     item.add("uid", who.uid);
     if (reader == shown_to::inspector) {
-        text::json_object{item.key("usage")}
-            .add("cpu_ms", used.cpu.count())
-            .add("memory_bytes", used.memory_bytes)
-            .add("processes", used.processes)
-            .close();
+        item.key("usage") += text::json_of("cpu_ms", used.cpu.count(), "memory_bytes", used.memory_bytes,
+                                           "processes", used.processes);
     }
     item.close();
 }
@@ -64,9 +61,7 @@ task<> list_sandboxes(call& current) {
 
 task<> delete_sandboxes(call& current) {
     const std::size_t count = co_await current.host.pool->remove_all(process::exit_reason::killed);
-    std::string out;
-    text::json_object{out}.add("deleted", count).close();
-    co_await current.request.respond(out);
+    co_await current.request.respond(text::json_of("deleted", count));
 }
 
 task<> get_sandbox(call& current) {
@@ -79,16 +74,12 @@ task<> get_sandbox(call& current) {
 
 task<> get_sandbox_token(call& current) {
     const sandbox::member& who = require(current.member, current.captured[0]);
-    std::string out;
-    text::json_object{out}.add("id", who.id).add("token", who.token).close();
-    co_await current.request.respond(out);
+    co_await current.request.respond(text::json_of("id", who.id, "token", who.token));
 }
 
 task<> delete_sandbox(call& current) {
     co_await current.host.pool->remove(current.member, process::exit_reason::killed);
-    std::string out;
-    text::json_object{out}.add("deleted", true).add("id", current.member->id).close();
-    co_await current.request.respond(out);
+    co_await current.request.respond(text::json_of("deleted", true, "id", current.member->id));
 }
 
 }  // namespace sbx::api

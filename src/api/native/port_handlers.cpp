@@ -31,9 +31,7 @@ task<> get_port(call& current) {
     const double wait = current.query.seconds("wait", max_wait_seconds).value_or(0);
     const bool ready =
         co_await sandbox::until_port_answers(*current.box, port, io::after(from_seconds(wait)));
-    std::string out;
-    text::json_object{out}.add("ready", ready).close();
-    co_await current.request.respond(out);
+    co_await current.request.respond(text::json_of("ready", ready));
 }
 
 }  // namespace sbx::api

@@ -86,9 +86,7 @@ task<> delete_process(call& current) {
         current.box->commands().forget(*item);
     }
     current.box->commands().forget_aged_out(process_id(current));
-    std::string out;
-    text::json_object{out}.add("id", current.captured[0]).add("killed", was_running).close();
-    co_await current.request.respond(out);
+    co_await current.request.respond(text::json_of("id", current.captured[0], "killed", was_running));
 }
 
 task<> write_stdin(call& current) {
@@ -107,18 +105,14 @@ task<> write_stdin(call& current) {
         bytes += part.size();
     }
     if (ends_input) co_await input.send_end_of_file();
-    std::string out;
-    text::json_object{out}.add("bytes", bytes).add("eof", ends_input).add("id", item->name.id).close();
-    co_await current.request.respond(out);
+    co_await current.request.respond(text::json_of("bytes", bytes, "eof", ends_input, "id", item->name.id));
 }
 
 task<> signal_process(call& current) {
     const int number = parse_signal(co_await read_json(current.request));
     const auto item = co_await started_process(current);
     if (!item->run->signal(number)) refuse_state(*item, "has finished");
-    std::string out;
-    text::json_object{out}.add("id", item->name.id).add("signal", number).close();
-    co_await current.request.respond(out);
+    co_await current.request.respond(text::json_of("id", item->name.id, "signal", number));
 }
 
 task<> resize_terminal(call& current) {
@@ -130,9 +124,8 @@ task<> resize_terminal(call& current) {
     const auto item = co_await started_process(current);
     if (!item->run->standard_input().is_terminal()) refuse_state(*item, "has no terminal; start it with pty");
     item->run->standard_input().resize(size);
-    std::string out;
-    text::json_object{out}.add("cols", size.cols).add("id", item->name.id).add("rows", size.rows).close();
-    co_await current.request.respond(out);
+    co_await current.request.respond(
+        text::json_of("cols", size.cols, "id", item->name.id, "rows", size.rows));
 }
 
 }  // namespace sbx::api

@@ -29,15 +29,13 @@ std::size_t count_sandboxes(const token_host& host) {
     return host.pool != nullptr ? host.pool->all().size() : 0;
 }
 
-void write_details(std::string& out, const token_host& host) {
+std::string health_details(const token_host& host) {
+    std::string out;
     const int abi = host.parent->host().landlock_abi;
     const sandbox::pool* pool = host.pool;
     text::json_object health{out};
     health.add("auth", host.token ? "required" : "disabled").add("capabilities", capabilities_of(host));
-    text::json_object{health.key("landlock")}
-        .add("abi", abi)
-        .add("features", confine::landlock::feature_names(abi))
-        .close();
+    health.key("landlock") += text::json_of("abi", abi, "features", confine::landlock::feature_names(abi));
     health.add("mode", pool != nullptr ? "host" : "dedicated")
         .add("network", name_of(pool != nullptr ? pool->options().defaults.network
                                                 : host.dedicated->keeper().policy().network))
@@ -50,18 +48,15 @@ void write_details(std::string& out, const token_host& host) {
         reasons.close();
     }
     health.add("uptime_ms", (io::clock::now() - host.started_at) / 1ms).add("version", SBX_VERSION).close();
+    return out;
 }
 
 }  // namespace
 
 task<> get_health(call& current) {
-    std::string out;
-    if (current.holds_server_token) {
-        write_details(out, current.host);
-    } else {
-        text::json_object{out}.add("protocol", protocol_version).add("status", "ok").close();
-    }
-    co_await current.request.respond(out);
+    co_await current.request.respond(current.holds_server_token
+                                         ? health_details(current.host)
+                                         : text::json_of("protocol", protocol_version, "status", "ok"));
 }
 
 task<> get_metrics(call& current) {
@@ -85,8 +80,7 @@ task<> get_metrics(call& current) {
 }
 
 task<> get_openapi(call& current) {
-    const std::string document = openapi_document(current.host.pool != nullptr ? "pool" : "dedicated");
-    co_await current.request.respond(document);
+    co_await current.request.respond(openapi_document(current.host.pool != nullptr ? "pool" : "dedicated"));
 }
 
 }  // namespace sbx::api
