@@ -56,6 +56,15 @@ def test_a_volume_with_no_rename_is_written_as_the_shell_writes_it(box, mount_vo
     wait_until(lambda: box.sh("ls -A backing") == "below\nlinked\nnew\nplain\ntwin\n", "no litter")
 
 
+def test_a_move_onto_a_volume_with_no_rename_copies(box, mount_volume):
+    mount_volume("object_store")
+    box.sh("printf one > one; mkdir d; printf two > d/two")
+    for source, target in (("one", "volume/plain"), ("d", "volume/d"), ("volume/plain", "volume/moved")):
+        box.files("move", source, to=target).ok()
+    assert box.sh("ls -A backing; cat backing/moved backing/d/two") == "d\nlinked\nmoved\ntwin\nonetwo"
+    assert not box.path("one").exists() and not box.path("d").exists()
+
+
 def test_a_cut_upload_leaves_nothing_on_a_volume_with_no_rename(box, mount_volume):
     mount_volume("object_store")
 
