@@ -45,6 +45,7 @@ task<> finish(task<> work) {
         std::fputs(fmt::format("sbx-server: {}\n", error.what()).c_str(), stderr);
         status = 1;
     }
+    if (status == 0) log::flush();
     std::fflush(nullptr);
     ::_exit(status);
 }
@@ -128,7 +129,7 @@ void runtime::exit() const {
 task<> runtime::serve(http::service& api, mode current) {
     const int abi = parent_.host().landlock_abi;
     server_.start(api);
-    log::info("{}{} (mode: {}, auth: {}, {}{})", "sbx-server " SBX_VERSION " listening on ",
+    log::info("sbx-server " SBX_VERSION " listening on {} (mode: {}, auth: {}, {}{})",
               io::to_string(address_), current.name, current.needs_credentials ? "required" : "DISABLED",
               confine::landlock::describe(abi), current.details);
     if (current.until_idle) io::spawn("idle watch", stop_when_idle(current.until_idle));

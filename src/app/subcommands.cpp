@@ -75,6 +75,7 @@ void print_grant(arguments rest, const variables& env) {
 }
 
 task<> print_host_report(const variables& env) {
+    log::configure(log::level::warn, std::nullopt);
     namespace landlock = confine::landlock;
     const int abi = usable_landlock_abi(env);
     process::supervisor parent{

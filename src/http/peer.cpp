@@ -37,10 +37,13 @@ void peer::fail_on_end() const {
     sys::fail_invalid("the connection ended before the request was complete");
 }
 
-task<> peer::await_input(io::deadline until) {
+task<> peer::await_input(io::deadline until) try {
     if (gone_ || broken_) fail_on_end();
     if (!co_await io::readable(socket_, until))
         sys::fail(sys::cause::timed_out, "the request did not arrive in time");
+} catch (const sys::failure& error) {
+    // A client that has closed its side may have sent everything, and no read can wait any more.
+    if (error.kind() != sys::cause::cancelled || role_ != role::client || !has_hung_up()) throw;
 }
 
 task<bool> peer::read_head(message kind, io::deadline first_byte_by, io::deadline whole_by) {
@@ -98,10 +101,8 @@ std::string_view peer::take_body() {
 
 task<std::string_view> peer::read_body() {
     while (take_body().empty() && !body_done_) {
-        // What has arrived is read without a wait, which a client that has closed its side would cancel.
-        const bool had_ended = gone_;
-        co_await (receive(body_read_bytes) || gone_ != had_ended ? io::yield()
-                                                                 : await_input(within(body_timeout)));
+        co_await await_input(within(body_timeout));
+        receive(body_read_bytes);
     }
     co_return part_;
 }

@@ -124,10 +124,10 @@ task<> relay::send_body() try {
 task<bool> relay::read_answer_head() try {
     const message kind = exchange_.wants_no_body() ? message::response_to_head : message::response;
     while (co_await link_.backend->read_head(kind, io::never)) {
-        const head& answer = link_.backend->last_head();
+        const head& answer = answer_ = end_to_end(link_.backend->last_head());
         if (answer.status / 100 != 1 || answer.status == 101) co_return true;
         if (answer.status == 100 || exchange_.request().is_http_1_0) continue;
-        const std::string interim = serialize(end_to_end(answer));
+        const std::string interim = serialize(answer);
         co_await link_.client.write(interim);
     }
     co_return false;
@@ -141,9 +141,9 @@ task<> relay::return_answer() {
     if (!answer_began_) co_return;
     peer& backend = *link_.backend;
     peer& client = link_.client;
-    if (backend.last_head().status == 101) co_return co_await tunnel(end_to_end(backend.last_head()));
+    if (backend.last_head().status == 101) co_return co_await tunnel(std::move(answer_));
 
-    const std::string head = exchange_.finish_head(end_to_end(backend.last_head()));
+    const std::string head = exchange_.finish_head(std::move(answer_));
     if (backend.last_head().body == framing::length) {
         co_await client.write(head, backend.take_body());
         if (backend.has_unread_body()) co_await backend.splice_body(client);

@@ -12,14 +12,18 @@ budget* reservation::lacks_room(std::size_t bytes) const noexcept {
     return nullptr;
 }
 
-task<> reservation::grow_to(std::size_t bytes, deadline until) {
-    if (bytes <= std::max(held_ - aside_, free_bytes)) co_return;
+task<bool> reservation::try_to_grow(std::size_t bytes, deadline until) {
+    if (bytes <= std::max(held_ - aside_, free_bytes)) co_return true;
     while (budget* const full = lacks_room(bytes)) {
-        if (!co_await full->freed.wait(until))
-            sys::fail(sys::cause::exhausted, "other requests hold all of SBX_MEMORY_BUDGET_MB, or of this "
-                                             "sandbox's share of it");
+        if (!co_await full->freed.wait(until)) co_return false;
     }
     resize(bytes);
+    co_return true;
+}
+
+task<> reservation::grow_to(std::size_t bytes) {
+    if (!co_await try_to_grow(bytes, after(10s)))
+        sys::fail(sys::cause::exhausted, "other requests hold all of SBX_MEMORY_BUDGET_MB, or of its share");
 }
 
 void reservation::resize(std::size_t bytes) {

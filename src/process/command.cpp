@@ -27,12 +27,12 @@ task<> command::live(std::shared_ptr<command> self, launch_order order) {
         co_await self->launch(std::move(order));
         self->life_.start();
         self->progressed_.notify();
-        log::debug("process {{}} started{}", self->child_->host_pid);
+        log::debug("process {} started", self->child_->host_pid);
         if (self->options_.input) io::spawn("stdin", feed(self, std::move(self->options_.input_memory)));
         self->options_.input_memory.reset();
         co_await self->supervise();
     } catch (const std::exception& error) {
-        if (self->has_started()) log::warn("process {{}}: {{}}{}{}", self->child_->host_pid, error.what());
+        if (self->has_started()) log::warn("process {}: {}", self->child_->host_pid, error.what());
         self->start_failure_ = std::current_exception();
         self->signal(SIGKILL);
     }
@@ -98,7 +98,7 @@ task<> command::kill_tree() {
          pause = std::min<io::clock::duration>(2 * pause, 50ms)) {
         const io::deadline now = io::clock::now();
         if (now >= give_up) {
-            log::warn("some descendants of process {{}} do not end{}", child_->host_pid);
+            log::warn("some descendants of process {} do not end", child_->host_pid);
             break;
         }
         const int number = now >= life_.kill_at() ? SIGKILL : std::exchange(gentle, 0);
@@ -142,7 +142,7 @@ void command::finish() {
         command_totals& totals = keeper_->parent().totals;
         totals.by_reason.count(name_of(record_->reason));
         totals.durations.observe(record_->duration);
-        log::debug("process {{}} ended: {{}}{}{}", child_->host_pid, name_of(record_->reason));
+        log::debug("process {} ended: {}", child_->host_pid, name_of(record_->reason));
     } else {
         // If the keeper starts it after all, it finds that nobody wants it.
         child_ = std::make_shared<child>(child_->mark, 0, 0, sys::process_handle{}, child_->start);

@@ -29,7 +29,7 @@ task<> keeper_slot::ensure_keeper() {
 }
 
 void keeper_slot::keeper_ended() {
-    if (!closed_ && link_->is_ready()) log::warn("keeper {{}} has died{}", link_->pid());
+    if (!closed_ && link_->is_ready()) log::warn("keeper {} has died", link_->pid());
     if (!link_->has_processes()) return;
     left_orphans_ = true;
     if (closed_ || !own_uid_) return;
@@ -45,7 +45,7 @@ task<> keeper_slot::recover(std::shared_ptr<keeper_slot> self) {
             self->left_orphans_ = !self->parent_.adopts_orphans();
             break;
         } catch (const std::exception& error) {
-            log::warn("{{}}{}", error.what());
+            log::warn("{}", error.what());
         }
         co_await io::sleep_for(100ms);
     }

@@ -19,7 +19,7 @@ task<bool> signal_tree(sys::process_tree& tree, int number) {
     try {
         co_return co_await io::offload([&] { return tree.signal(number); }, io::lane::kills);
     } catch (const std::exception& error) {
-        log::debug("cannot search for processes yet: {{}}{}", error.what());
+        log::debug("cannot search for processes yet: {}", error.what());
     }
     co_return true;
 }

@@ -60,7 +60,7 @@ task<whole_output> output_reader::read_all(io::reservation& memory) {
             kept.reserve(16 * needed);
         kept += part->bytes;
         // Twice, because the end of capped output waits elsewhere, and can be as long as its beginning.
-        if (!run_->record()) co_await memory.grow_to(2 * size(), io::never);
+        while (!run_->record() && !co_await memory.try_to_grow(2 * size(), io::after(100ms))) continue;
     }
     memory.resize(size());
     co_return all;

@@ -105,8 +105,8 @@ void kill_largest(const member& who, const std::vector<consumer>& consumers) {
         const group& victim = largest.mapped();
         const std::string why =
             fmt::format("out of memory: the sandbox used {} MiB, and max_mem_mb is {}", total >> 20, limit);
-        log::warn("sandbox {{}}: killing {{}}: {{}}{}{}{}", who.id,
-                  victim.command ? "a command" : "a stray process", why);
+        log::warn("sandbox {}: killing {}: {}", who.id, victim.command ? "a command" : "a stray process",
+                  why);
         if (victim.command) {
             victim.command->stop(process::exit_reason::out_of_memory,
                                  fmt::format("sbx-server: killed, {}\n", why));
@@ -197,7 +197,7 @@ task<> memory_guard::watch() {
         try {
             active = co_await sample();
         } catch (const std::exception& error) {
-            log::debug("memory guard: {{}}{}", error.what());
+            log::debug("memory guard: {}", error.what());
         }
         cost = std::min<io::clock::duration>(io::clock::now() - began, 100ms);
     }

@@ -104,7 +104,7 @@ task<> pool::build(settings wanted, std::size_t count, batch& made) {
     try {
         co_await tear_down_all(std::move(made), process::exit_reason::killed);
     } catch (const std::exception& error) {
-        log::warn("{{}}{}", error.what());
+        log::warn("{}", error.what());
     }
     std::rethrow_exception(failure);
 }
@@ -120,7 +120,7 @@ task<pool::batch> pool::create(settings wanted, std::size_t count) {
     }
     for (const auto& who : made) {
         members_[who->id] = who;
-        log::info("sandbox {{}} created (uid {{}}){}{}", who->id, who->uid);
+        log::info("sandbox {} created (uid {})", who->id, who->uid);
         if (who->chosen->idle_timeout_secs > 0) io::spawn("idle watch", evict_when_idle(who));
     }
     co_return made;

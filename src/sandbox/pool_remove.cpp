@@ -21,7 +21,7 @@ task<> pool::clear_leftovers() {
     for (const auto& [id, uid] : found) {
         if (uid == 0 || owners.contains(uid)) co_await remove_trees(homes_.removal_order(id));
     }
-    log::info("cleared {{}} sandboxes that an earlier run left behind{}", owners.size());
+    log::info("cleared {} sandboxes that an earlier run left behind", owners.size());
 }
 
 void pool::release_places(std::size_t count) {
@@ -53,9 +53,8 @@ task<> pool::clean_up(member& who, process::exit_reason why) {
     });
     if (!is_gone) co_await remove_trees(homes_.removal_order(who.id));
     if (is_ours_alone) co_return uids_.give_back(who.uid);
-    log::warn(
-        "uid {{}} is retired: it has a process or a temporary file that sandbox {{}} could not claim{}{}",
-        who.uid, who.id);
+    log::warn("uid {} is retired: it has a process or a temporary file that sandbox {} could not claim",
+              who.uid, who.id);
 }
 
 task<> pool::tear_down(std::shared_ptr<member> who, process::exit_reason why) {
@@ -90,14 +89,14 @@ task<> pool::tear_down_all(batch doomed, process::exit_reason why) {
 task<> pool::remove(std::shared_ptr<member> who, process::exit_reason why) {
     if (members_.erase(who->id) == 0) throw deleted();
     co_await io::shielded(tear_down(who, why));
-    log::info("sandbox {{}} deleted{}", who->id);
+    log::info("sandbox {} deleted", who->id);
 }
 
 task<std::size_t> pool::remove(batch doomed, process::exit_reason why) {
     std::erase_if(doomed, [this](const auto& who) { return members_.erase(who->id) == 0; });
     const std::size_t count = doomed.size();
     co_await io::shielded(tear_down_all(std::move(doomed), why));
-    if (count > 0) log::info("{{}} sandboxes deleted{}", count);
+    if (count > 0) log::info("{} sandboxes deleted", count);
     co_return count;
 }
 
@@ -117,7 +116,7 @@ task<> pool::evict_when_idle(std::shared_ptr<member> who) {
     const std::chrono::seconds timeout{who->chosen->idle_timeout_secs};
     co_await who->box->until_idle(timeout);
     if (!find(who->id)) co_return;
-    log::info("sandbox {{}} has been idle for {{}} s{}{}", who->id, timeout.count());
+    log::info("sandbox {} has been idle for {} s", who->id, timeout.count());
     co_await remove(who, process::exit_reason::killed);
 }
 

@@ -47,7 +47,7 @@ task<> runs::retire(run& one) {
         co_await io::shielded(workspace::dispose(one.place));
         if (one.command) co_await io::shielded(one.command->kill(process::exit_reason::killed));
     } catch (const std::exception& error) {
-        log::warn("a run was not fully cleared away: {{}}{}", error.what());  // Its result still stands.
+        log::warn("a run was not fully cleared away: {}", error.what());  // Its result still stands.
     }
     going_.erase(one.id);
 }

@@ -71,7 +71,7 @@ task<> keep_trying(std::string what, std::function<task<>()> attempt) {
             being_retried.erase(listed);
             co_return;
         } catch (const std::exception& error) {
-            log::warn("{{}} is not done yet: {{}}{}{}", what, error.what());
+            log::warn("{} is not done yet: {}", what, error.what());
         }
     }
 }

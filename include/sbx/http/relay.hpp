@@ -32,6 +32,7 @@ private:
     exchange& exchange_;
     connection& link_;
     destination to_;
+    head answer_;
     bool answer_began_ = false;
 };
 

@@ -28,8 +28,9 @@ public:
     reservation& operator=(const reservation&) = delete;
     ~reservation() { resize(0); }
 
-    // Waits for room. Throws `exhausted` at the deadline.
-    task<> grow_to(std::size_t bytes, deadline until = after(10s));
+    // These wait for room. After 10 s, the second throws `exhausted`.
+    task<bool> try_to_grow(std::size_t bytes, deadline until);
+    task<> grow_to(std::size_t bytes);
 
     // For memory that has been freed, or is in use already.
     void resize(std::size_t bytes);

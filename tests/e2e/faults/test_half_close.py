@@ -29,6 +29,25 @@ def test_a_quick_request_is_answered(server):
             assert connection.at_eof()
 
 
+@pytest.mark.parametrize("framing", ["length", "chunks"])
+def test_a_slow_upload_is_kept(box, framing):
+    headers, first, last = {
+        "length": ({"Content-Length": 10}, b"hello", b"world"),
+        "chunks": ({"Transfer-Encoding": "chunked"}, b"5\r\nhello\r\n", b"5\r\nworld\r\n0\r\n\r\n"),
+    }[framing]
+    with contextlib.ExitStack() as opened:
+        uploads = {name: opened.enter_context(box.raw()) for name in "abcde"}
+        for name, connection in uploads.items():
+            connection.send(box.head_bytes("PUT", f"/files/write?path={name}", headers=headers) + first)
+        time.sleep(1.3)
+        for connection in uploads.values():
+            connection.send(last)
+            half_close(connection)
+        for name, connection in uploads.items():
+            assert connection.answer().status == 200
+            assert box.read(name) == b"helloworld"
+
+
 def test_a_large_download_arrives_whole_however_slowly_it_is_read(start_server):
     """All modes at once, because of the wait."""
     data = random.Random(8).randbytes(12 * MIB)

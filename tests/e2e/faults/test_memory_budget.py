@@ -46,6 +46,12 @@ def test_the_budget_is_a_setting_and_a_gauge(start_server, mode):
         server.stop()
 
 
+def test_a_command_that_waits_for_room_is_answered_at_its_timeout(box):
+    hoard(box, BUDGET + MIB)
+    answer = box.exec("yes", stream=False, timeout=0.5).ok()
+    assert answer["reason"] == "timeout" and 0 < len(answer["stdout"]) < 2 * MIB
+
+
 def test_a_budget_that_does_not_parse_stops_the_start(start_server):
     server = start_server(env={"SBX_MEMORY_BUDGET_MB": "lots"}, wrapper=["timeout", "5"], fails=True)
     assert server.exit_status == 1 and "SBX_MEMORY_BUDGET_MB" in server.log

@@ -45,6 +45,13 @@ def run_a_command(caller):
     assert caller.ask(request).ok()["exit_code"] == 0
 
 
+@pytest.mark.parametrize("mode", ["pool"])
+def test_a_line_has_its_values_in_their_places(server):
+    box = server.box()
+    whole_line = re.compile(rf"Z info sandbox {box.id} created \(uid \d+\)$", re.MULTILINE)
+    wait_until(lambda: whole_line.search(server.log), "the line of a create")
+
+
 @pytest.mark.parametrize("mode", MODES)
 def test_requests_are_served_and_their_lines_wait(server, mode):
     caller, line = Caller(server), " audit " if mode == "grant" else " ended: "
