@@ -73,7 +73,8 @@ void keep_alive(fd_view socket) noexcept {
 
 bool has_hung_up(fd_view socket) noexcept {
     pollfd watched{socket.raw, POLLRDHUP, 0};
-    return ::poll(&watched, 1, 0) > 0;
+    char next = 0;  // Older gVisor has no POLLRDHUP.
+    return ::poll(&watched, 1, 0) > 0 || ::recv(socket.raw, &next, 1, MSG_PEEK | MSG_DONTWAIT) == 0;
 }
 
 std::size_t unsent_bytes(fd_view socket) noexcept {
