@@ -1,8 +1,6 @@
 #include "sbx/app/settings.hpp"
 #include "sbx/sys/directory.hpp"
 
-#include <algorithm>
-
 namespace sbx::app {
 namespace {
 

@@ -1,7 +1,6 @@
 #include "sbx/confine/installations.hpp"
 
 #include "sbx/sys/directory.hpp"
-#include "sbx/sys/failure.hpp"
 #include "sbx/text/strings.hpp"
 
 #include <unistd.h>

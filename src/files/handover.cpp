@@ -2,7 +2,6 @@
 
 #include "sbx/sys/directory.hpp"
 #include "sbx/sys/failure.hpp"
-#include "sbx/text/strings.hpp"
 
 #include <sys/syscall.h>
 #include <unistd.h>

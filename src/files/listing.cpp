@@ -10,6 +10,8 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <list>
+#include <mutex>
 #include <optional>
 
 namespace sbx::files {
@@ -20,6 +22,7 @@ namespace {
 struct batch {
     std::vector<std::string> keys;
     std::optional<std::string> first_left_out;
+    std::optional<std::tuple<sys::file_id, sys::file_time, reach>> version;  // Set if it may be kept.
 
     void keep_smallest(std::size_t count) {
         if (keys.size() <= count) return;
@@ -49,6 +52,32 @@ batch read_batch(sys::fd_view directory, reach how_far, std::string_view from, s
     return found;
 }
 
+std::mutex read_ahead_mutex;
+std::list<batch> read_ahead;
+
+// Whoever asks for a later page is likely to want them all, so the rest is read once and kept.
+batch read_later_page(sys::fd_view directory, reach how_far, std::string_view from) {
+    const sys::file_status status = sys::status_of(directory);
+    const std::tuple version{sys::file_id::of(status), sys::change_time_of(status), how_far};
+    std::unique_lock lock{read_ahead_mutex};
+    for (batch& kept : read_ahead) {
+        if (kept.version == version && kept.keys.front() <= from) return std::exchange(kept, {});
+    }
+    lock.unlock();
+    // Otherwise a change in the same tick of the clock would leave the same time.
+    const bool is_settled = sys::file_clock_now() > sys::change_time_of(status);
+    batch rest = read_batch(directory, how_far, from, 1'000'000);
+    if (is_settled && !rest.first_left_out) rest.version = version;
+    return rest;
+}
+
+void keep_for_next_page(batch rest) {
+    const std::scoped_lock lock{read_ahead_mutex};
+    read_ahead.remove_if([](const batch& kept) { return !kept.version; });
+    read_ahead.push_front(std::move(rest));
+    if (read_ahead.size() > 4) read_ahead.pop_back();
+}
+
 class lister {
 public:
     lister(const path& where, opened top, reach how_far, std::string_view after, std::size_t max_keys)
@@ -67,6 +96,10 @@ public:
                 if (key.ends_with('/')) {
                     enter(key.substr(0, key.size() - 1));
                 } else if (!offer(key, visit)) {
+                    for (level& open : levels_) {
+                        if (open.names.version && open.names.keys.size() > max_keys_)
+                            keep_for_next_page(std::move(open.names));
+                    }
                     return true;
                 }
             } else if (current.names.first_left_out) {
@@ -95,7 +128,11 @@ private:
         // The subdirectory in which the last page ended, or else the least string after its last name.
         const std::string from =
             rest.contains('/') ? std::string{rest.substr(0, rest.find('/') + 1)} : std::string{rest} + '\0';
-        levels_.push_back({read_batch(cursor_.here(), how_far_, from, max_keys_), 0, name_.size()});
+        batch names = !rest.empty() && max_keys_ >= 1000
+                          ? read_later_page(cursor_.here(), how_far_, from)
+                          : read_batch(cursor_.here(), how_far_, from, max_keys_);
+        const std::size_t next = std::ranges::lower_bound(names.keys, from) - names.keys.begin();
+        levels_.push_back({std::move(names), next, name_.size()});
     }
 
     bool may_list_here() const {
@@ -146,6 +183,11 @@ bool list(const path& where, reach how_far, std::string_view after, const entry_
     // One more entry shows that the page is not the last.
     const std::size_t max_keys = (expected_entries + 1) * (how_far == reach::whole_tree ? 2 : 1);
     return lister{where, open(where, O_RDONLY | O_DIRECTORY), how_far, after, max_keys}.run(visit);
+}
+
+void forget_read_ahead() {
+    const std::scoped_lock lock{read_ahead_mutex};
+    read_ahead.clear();
 }
 
 }  // namespace sbx::files

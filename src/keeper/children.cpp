@@ -1,7 +1,5 @@
 #include "sbx/keeper/children.hpp"
 
-#include "sbx/sys/failure.hpp"
-
 #include <poll.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>

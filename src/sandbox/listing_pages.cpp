@@ -60,6 +60,13 @@ task<std::optional<std::string>> list_files(sandbox& box, const files::path& whe
                         page.limit))
             next = cursor_after(last);
     });
+    static io::timer expiry{io::context()};
+    if (next && !page.cursor.empty()) {
+        expiry.expires_after(3s);
+        expiry.async_wait([](auto renewed) {
+            if (!renewed) io::spawn("listing", io::offload(files::forget_read_ahead));
+        });
+    }
     co_return next;
 }
 

@@ -4,8 +4,6 @@
 #include "sbx/sys/failure.hpp"
 #include "sbx/sys/log.hpp"
 
-#include <ranges>
-
 namespace sbx::sandbox {
 
 task<> pool::clear_leftovers() {

@@ -81,8 +81,6 @@ std::string describe_port(const sandbox& box, std::uint16_t port) {
                        socket_path(box, port).shown());
 }
 
-}  // namespace
-
 task<std::optional<io::socket>> try_port(sandbox& box, std::uint16_t port) {
     const std::optional<uid_t> uid = box.root().owner;
     if (!uid) co_return co_await connect_loopback(box, port);
@@ -95,6 +93,8 @@ task<std::optional<io::socket>> try_port(sandbox& box, std::uint16_t port) {
     if (socket && !is_only_listener(*uid, port)) socket.reset();
     co_return socket;
 }
+
+}  // namespace
 
 task<io::socket> connect_to_port(sandbox& box, std::uint16_t port) {
     std::optional<io::socket> socket = co_await try_port(box, port);

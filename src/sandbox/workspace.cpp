@@ -15,8 +15,6 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include <set>
-
 namespace sbx::sandbox {
 namespace {
 

@@ -2,7 +2,6 @@
 
 #include "sbx/files/tree_cursor.hpp"
 
-#include <cstdint>
 #include <map>
 #include <string>
 #include <vector>

@@ -4,7 +4,6 @@
 
 #include <cstdint>
 #include <functional>
-#include <string>
 #include <string_view>
 
 namespace sbx::files {
@@ -20,5 +19,8 @@ using entry_visitor = std::function<bool(std::string_view name, const sys::file_
 // reading the directory again.
 bool list(const path& where, reach how_far, std::string_view after, const entry_visitor& visit,
           std::size_t expected_entries = 50'000);
+
+// Frees the names that have been kept for pages still to come.
+void forget_read_ahead();
 
 }  // namespace sbx::files

@@ -2,7 +2,6 @@
 
 #include "sbx/files/root.hpp"
 
-#include <string>
 #include <string_view>
 
 // A worker takes a sandbox's file-system uid, but not its Landlock domain, and to /proc/sys it is still root.

@@ -6,7 +6,6 @@
 #include "sbx/sys/socket.hpp"
 
 #include <memory>
-#include <optional>
 #include <string>
 #include <string_view>
 

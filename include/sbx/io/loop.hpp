@@ -8,7 +8,6 @@
 #include <chrono>
 #include <functional>
 #include <memory>
-#include <vector>
 
 // The one thread that owns all state. Everything here is for that thread only.
 //

@@ -2,10 +2,7 @@
 
 #include "sbx/sys/failure.hpp"
 
-#include <algorithm>
-#include <cstdint>
 #include <cstring>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <type_traits>

@@ -9,10 +9,7 @@ namespace sbx::sandbox {
 
 inline constexpr std::string_view proxy_directory = ".sbx/proxy";
 
-// Connects to what the sandbox, and nobody else, serves on a port. Empty if there is nothing.
-task<std::optional<io::socket>> try_port(sandbox& box, std::uint16_t port);
-
-// The same, but it throws `unreachable`.
+// Connects to what the sandbox, and nobody else, serves on a port, or throws `unreachable`.
 task<io::socket> connect_to_port(sandbox& box, std::uint16_t port);
 
 // Returns whether the port answered by the deadline.

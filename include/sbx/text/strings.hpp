@@ -4,7 +4,6 @@
 
 #include <charconv>
 #include <concepts>
-#include <cstdint>
 #include <optional>
 #include <span>
 #include <string>

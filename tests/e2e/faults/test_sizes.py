@@ -7,7 +7,7 @@ from support.marks import pool_only
 pytestmark = [pool_only, pytest.mark.static_only]
 
 
-def test_500000_files_are_paged_from_one_reading_of_their_directory(box):
+def test_500000_files_are_paged_from_two_readings_of_their_directory(box):
     sizes.listing(box, 500_000)
 
 

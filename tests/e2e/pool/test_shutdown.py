@@ -81,10 +81,11 @@ def test_the_next_start_clears_a_crash_before_it_reuses_the_uid(start_server, na
 def test_the_next_start_clears_only_what_the_server_left(start_server, machine, narrow_range):
     first, settings = narrow_range(100)
     server = start_server("pool", env=settings)
-    server.box().sh(DAEMON)
+    box = server.box()
+    box.sh(DAEMON)
     crash_everything(server)
 
-    in_range, out_of_range = first + 50, first - 1
+    in_range, out_of_range = first + (box.uid - first + 50) % 100, first - 1
     bystanders = [
         machine.popen([*as_uid(uid), "sh", "-c", "echo; exec sleep 600"], stdout=subprocess.PIPE)
         for uid in (in_range, out_of_range)

@@ -43,6 +43,7 @@ def listing(box, count):
     # A directory that changed within the last clock tick is rightly read again.
     wait_until(lambda: time.time() > directory.stat().st_ctime + 0.1)
 
+    before_kb = box.server.rss_kb()
     seen, readings, page = [], set(), {"truncated": True, "next": None}
     with measured(box.server, 16_000 + count // 5) as figures:
         while page["truncated"]:
@@ -50,7 +51,10 @@ def listing(box, count):
             seen += [entry["name"] for entry in page["entries"]]
             readings.add(directory.stat().st_atime_ns)
     assert seen == sorted(names)
-    assert len(readings) == 1, "a later page read the directory again"
+    assert len(readings) <= 2, "a page after the second read the directory again"
+    # What was read ahead for a client that stops paging is given back.
+    assert box.files("list", "disk", after="file-0").ok()["truncated"]
+    wait_until(lambda: box.server.rss_kb() < before_kb + 8000, "the memory to return")
     return figures
 
 
