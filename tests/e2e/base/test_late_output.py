@@ -23,6 +23,7 @@ def test_a_paused_client_loses_nothing_that_a_child_still_had_to_write(box, fiel
     assert (result.stdout == numbers(1_500_000), result.exit["truncated"]) == (True, False)
 
 
+@pytest.mark.static_only  # The buffers must fill within the 250 ms.
 @pytest.mark.parametrize("fields", [{}, {"timeout": 0.5}], ids=["endless", "timeout"])
 def test_a_child_that_never_stops_is_cut_off_and_the_record_says_so(box, fields):
     with box.start("yes &", **fields) as stream:

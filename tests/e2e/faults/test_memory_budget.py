@@ -115,6 +115,7 @@ def test_a_deleted_sandbox_gives_back_what_it_held(server, box):
     wait_until_nothing_is_held(server)
 
 
+@pytest.mark.static_only  # All must be parsed within the 10 s that a body waits.
 def test_many_large_bodies_take_turns(server, box):
     size, baseline_kb = 6 * MIB, server.rss_kb()
     body = json.dumps({"cmd": f"{HOLD}; wc -c", "stdin": "x" * size, "stream": False}).encode()
@@ -124,7 +125,7 @@ def test_many_large_bodies_take_turns(server, box):
         growth_kb = server.rss_kb("VmHWM") - baseline_kb
         release(box)
         assert [int(request.result().ok()["stdout"]) for request in requests] == [size] * 16
-    assert is_sanitized() or growth_kb < 4 * BUDGET // 1024
+    assert growth_kb < 4 * BUDGET // 1024
     wait_until_nothing_is_held(server)
 
 

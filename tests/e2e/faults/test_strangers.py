@@ -44,6 +44,7 @@ def hang_up(connection):
     connection.close()
 
 
+@pytest.mark.static_only  # It takes some 100,000 answers to fill the buffers.
 def test_a_stranger_that_never_reads_is_closed_after_10_s(start_server):
     """All modes at once, because of the wait."""
     callers = [Caller(start_server(mode)) for mode in USABLE_MODES]

@@ -27,8 +27,11 @@ def output(server, made, script):
 
 
 def test_running_out_of_descriptors_never_gives_an_unconfined_sandbox(server):
+    assert not listed(server)  # This also opens the connection.
+    idle = server.descriptors()
     create(server).ok()
     server.client.delete("/v1/sandboxes").ok()
+    wait_until(lambda: server.descriptors() <= idle, "the sandbox's descriptors to close")
     is_confined = "ls /tmp >/dev/null 2>&1 || echo confined"
     stages = []
     for spare in range(16):
