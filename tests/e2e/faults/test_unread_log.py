@@ -88,6 +88,7 @@ def test_lines_past_one_mib_are_dropped_and_counted(server):
     wait_until(lambda: kept() == before + 1, "the log to go on")
 
 
+@pytest.mark.static_only  # TSan flushes stderr in `_exit`.
 @pytest.mark.parametrize("mode", MODES)
 def test_sigterm_ends_the_server(server):
     run_a_command(Caller(server))
