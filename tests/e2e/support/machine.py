@@ -141,8 +141,9 @@ def _is_within(pid, namespace):
 class Machine:
     """Namespaces under a tiny init, which outlives the servers started in them.
 
-    Paths as programs inside see them: `scratch` (mode 755, on disk, outside /tmp) holds `work`, `homes`
-    (not made beforehand) and `binary`. `path()` turns any such path into one that the test can open.
+    Paths as programs inside see them: `scratch` (mode 755, on disk, outside /tmp) holds `work`, `binary`,
+    and `homes` and `store`, which are not made beforehand. `path()` turns any such path into one that the
+    test can open.
     """
 
     def __init__(self):
@@ -158,6 +159,7 @@ class Machine:
         (self.backing / "work").mkdir()
         self.scratch = str(self.backing) if CONTAINED else self._mount_point()
         self.work, self.homes = f"{self.scratch}/work", f"{self.scratch}/homes"
+        self.store = f"{self.scratch}/store"
         self.binary = str(BINARY) if CONTAINED else f"{self.scratch}/bin/sbx-server"
 
     @staticmethod

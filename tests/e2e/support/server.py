@@ -53,6 +53,7 @@ def _default_env(machine, mode):
     env |= {"SBX_TOKEN": TOKEN, "SBX_BIND": "127.0.0.1", "SBX_PORT": 0}
     if mode == "pool":
         env |= {"SBX_HOST_MODE": 1, "SBX_HOMES_DIR": machine.homes, "SBX_UID_RANGE": machine.uid_range}
+        env |= {"SBX_STORE_DIR": machine.store}
     return env
 
 
