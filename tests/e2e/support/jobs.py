@@ -59,8 +59,9 @@ class Job:
         self._log = self._cleanup.enter_context(tempfile.TemporaryFile("a+"))
         self.machine = self._cleanup.enter_context(contextlib.closing(Machine()))
         self.machine.boot()
-        # The machine shares the real root directory, so the default /sbx/homes is not an option.
-        image_env = {"PATH": SYSTEM_PATH, "SBX_HOMES_DIR": self.machine.homes}
+        # The machine shares the real root directory, so the defaults in /sbx are not an option.
+        directories = {"SBX_HOMES_DIR": self.machine.homes, "SBX_STORE_DIR": self.machine.store}
+        image_env = {"PATH": SYSTEM_PATH, **directories}
         as_init = [] if CONTAINED else ["unshare", "--pid", "--kill-child", "--mount-proc"]
         self._process = self.machine.popen(
             [*as_init, *self.spec["command"]],
