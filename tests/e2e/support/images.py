@@ -16,6 +16,7 @@ import shutil
 import struct
 import subprocess
 import tarfile
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
@@ -173,21 +174,28 @@ def oci_archive(layers, **options):
 
 
 @functools.cache
-def busybox_layer():
-    """A root file system of 2 MB: BusyBox with every applet linked in /bin, and the accounts root and app."""
+def _busybox():
     program = shutil.which("busybox", path=SYSTEM_PATH)
     if not program or subprocess.run(["ldd", program], capture_output=True).returncode == 0:
         pytest.skip("needs busybox-static")
-    applets = subprocess.run([program, "--list"], capture_output=True, text=True, check=True).stdout.split()
-    with open(program, "rb") as opened:
-        binary = opened.read()
+    return program
+
+
+def busybox_program():
+    return Path(_busybox()).read_bytes()
+
+
+@functools.cache
+def busybox_layer():
+    """A root file system of 2 MB: BusyBox with every applet linked in /bin, and the accounts root and app."""
+    applets = subprocess.check_output([_busybox(), "--list"], text=True).split()
     passwd = f"root:x:0:0:root:/root:/bin/sh\napp:x:{APP_UID}:{APP_GID}::/home/app:/bin/sh\n"
     return tar(
         *map(directory, ("bin", "etc", "home", "usr", "var")),
         directory("root", 0o700),
         directory("tmp", 0o1777),
         directory("home/app", uid=APP_UID, gid=APP_GID),
-        file("bin/busybox", binary, mode=0o755),
+        file("bin/busybox", busybox_program(), mode=0o755),
         *(symlink(f"bin/{name}", "busybox") for name in applets if name != "busybox"),
         symlink("usr/bin", "../bin"),
         file("etc/passwd", passwd),
