@@ -1,13 +1,16 @@
 # Only pods labelled `sbx-client: "true"` reach the hosts. Sandboxes reach DNS and the public internet, but
-# no private address: not the cluster, and not a cloud's metadata service.
+# no private address: not the cluster, and not a cloud's metadata service. That holds for an image host's
+# pulls too, so a registry at a private address needs a rule of its own.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
   name: sbx-pool
 spec:
   podSelector:
-    matchLabels:
-      app.kubernetes.io/name: sbx-pool
+    matchExpressions:
+      - key: app.kubernetes.io/name
+        operator: In
+        values: [sbx-pool, sbx-images]
   policyTypes: [Ingress, Egress]
   ingress:
     - from:
