@@ -136,13 +136,13 @@ def boxes_in(host: Host, answer: Answer) -> list[Box]:
     ]
 
 
-def new_boxes(host: Host, count: int) -> list[Box]:
-    return boxes_in(host, host.ask(create(host, count)))
+def new_boxes(host: Host, count: int, **fields: object) -> list[Box]:
+    return boxes_in(host, host.ask(create(host, count, **fields)))
 
 
-def active_boxes(host: Host, count: int) -> list[Box]:
+def active_boxes(host: Host, count: int, **fields: object) -> list[Box]:
     """Sandboxes that each have a running process."""
-    boxes = new_boxes(host, count)
+    boxes = new_boxes(host, count, **fields)
     host.send([box.start(SLEEP) for box in boxes], clients=2)
     return boxes
 

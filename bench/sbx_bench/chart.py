@@ -15,7 +15,7 @@ RIGHT = 800
 TOP = 84
 ROW_HEIGHT = 24
 TICKS = (0.01, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100, 1000, 10_000)
-COLOURS = {"met": "#2b7bba", "missed": "#d9822b", "FAILED": "#c0392b"}
+COLOURS = {"met": "#2b7bba", "missed": "#d9822b", "skipped": "#888", "FAILED": "#c0392b"}
 
 
 def _text(x: float, y: float, content: str, attributes: str = "") -> str:

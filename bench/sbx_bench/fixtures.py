@@ -1,19 +1,28 @@
 """Seeded input files. Each is made on first use, and every jail sees it read-only under /opt/bench."""
 
+import hashlib
+import io
 import os
 import random
+import re
 import shutil
 import tarfile
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
+
+from .jail import ENVIRONMENT, BenchError, output_of
 
 KIB = 1 << 10
 MIB = 1 << 20
 GIB = 1 << 30
 INSIDE = "/opt/bench"
 LOAD = f"{INSIDE}/sbx_load"
+IMAGE_PROGRAMS = ("true", "sleep", "tar", "md5sum")
+# Both succeed only where `Fixtures.payload` has been unpacked at the root. The first reads one small file.
+CHECK_ONE_FILE = ["/bin/md5sum", "--quiet", "--check", "/payload/first.md5"]
+CHECK_EVERY_FILE = ["/bin/md5sum", "--quiet", "--check", "/payload/all.md5"]
 
 
 @dataclass(frozen=True)
@@ -49,6 +58,39 @@ def _text(words: list[str], size: int) -> bytes:
     rng = random.Random(1)
     lines = [f"{n:06} {' '.join(rng.choices(words, k=12))}\n".encode() for n in range(4096)]
     return b"".join(rng.choices(lines, k=size * len(lines) // sum(map(len, lines))))
+
+
+def _add(archive: tarfile.TarFile, path: str, content: bytes, mode: int = 0o644) -> None:
+    member = tarfile.TarInfo(path.lstrip("/"))
+    member.size, member.mode = len(content), mode
+    archive.addfile(member, io.BytesIO(content))
+
+
+def _add_system(archive: tarfile.TarFile) -> None:
+    """This machine's own programs, so that one costs the same to start in an image as outside it."""
+    files = {path: path for path in ["/etc/ld.so.cache"] if os.path.exists(path)}
+    for name in IMAGE_PROGRAMS:
+        program = shutil.which(name, path=ENVIRONMENT["PATH"])
+        if program is None:
+            raise BenchError(f"the image needs {name}")
+        files[f"/bin/{name}"] = program
+        files |= {path: path for path in re.findall(r"(/\S+) \(0x", output_of(["ldd", program]).decode())}
+    for path, source in files.items():
+        _add(archive, path, Path(source).read_bytes(), 0o755)
+    _add(archive, "/etc/passwd", b"root:x:0:0::/:/bin/true\n")
+    _add(archive, "/etc/group", b"root:x:0:\n")
+
+
+def _add_payload(archive: tarfile.TarFile, count: int) -> None:
+    """Like installed packages: 10 files to a folder, of 28.6 kB on average, so 14,000 make 400 MB."""
+    rng, sums = random.Random(count), []
+    for number in range(count):
+        path = f"/payload/package{number // 250}/module{number // 10}/file{number}"
+        content = rng.randbytes(int(rng.expovariate(1 / 28_600)))
+        _add(archive, path, content)
+        sums.append(f"{hashlib.md5(content).hexdigest()}  {path}\n".encode())
+    _add(archive, CHECK_ONE_FILE[-1], sums[0])
+    _add(archive, CHECK_EVERY_FILE[-1], b"".join(sums))
 
 
 class Fixtures:
@@ -108,3 +150,25 @@ class Fixtures:
                 archive.add(tree.path, ".")
 
         return self._once(f"{tree.path.name}.tar", make)
+
+    def _archive(self, name: str, *parts: Callable[[tarfile.TarFile], None]) -> Fixture:
+        def make(path: Path) -> None:
+            with path.open("wb") as file:
+                with tarfile.open(fileobj=file, mode="w", format=tarfile.GNU_FORMAT) as archive:
+                    for add in parts:
+                        add(archive)
+                os.fsync(file.fileno())
+
+        return self._once(name, make)
+
+    def small_image(self) -> Fixture:
+        """The tar of a root file system that has `IMAGE_PROGRAMS`."""
+        return self._archive("image.tar", _add_system)
+
+    def payload(self, count: int) -> Fixture:
+        """The tar of that many files, and of their checksums."""
+        return self._archive(f"payload-{count}.tar", partial(_add_payload, count=count))
+
+    def large_image(self, count: int) -> Fixture:
+        """`small_image` and `payload` in one."""
+        return self._archive(f"image-{count}.tar", _add_system, partial(_add_payload, count=count))

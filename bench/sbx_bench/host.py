@@ -19,6 +19,7 @@ START_SECONDS = 20
 ANSWER_SECONDS = 120
 TAIL_BYTES = 4 * KIB
 QUICK_DIVISOR = 8
+STORE = "/scratch/store"
 # A uid's limit on processes counts across namespaces, so the three sides of a row each get their own range.
 _uid_ranges = itertools.cycle(["50000-54999", "55000-59999", "60000-64999"])
 
@@ -46,6 +47,8 @@ class Tally:
 
 
 def settings(mode: Mode, token: str, port: int = PORT) -> dict[str, str]:
+    if mode is Mode.BARE:
+        return {"SHOW_CGROUPS": "1"}  # runc does not start without them.
     if mode is Mode.GRANT:
         return {
             "SANDBOX_AUTH_SECRET": token,
@@ -55,7 +58,8 @@ def settings(mode: Mode, token: str, port: int = PORT) -> dict[str, str]:
         }
     common = {"SBX_TOKEN": token, "SBX_BIND": "127.0.0.1", "SBX_PORT": str(port)}
     if mode is Mode.POOL:
-        return common | {"SBX_HOST_MODE": "1", "SBX_CAPACITY": "4096", "SBX_UID_RANGE": next(_uid_ranges)}
+        pool = {"SBX_HOST_MODE": "1", "SBX_CAPACITY": "4096", "SBX_STORE_DIR": STORE}
+        return common | pool | {"SBX_UID_RANGE": next(_uid_ranges)}
     return common
 
 
@@ -147,11 +151,14 @@ class Host:
             into.extend(answers)
         return timing
 
-    def time_inside(self, *arguments: str, result: int, env: dict[str, str] | None = None) -> Timing:
-        """Runs `sbx_load spawn`, `pipe`, `scan` or `start` in the server's namespaces."""
+    def time_inside(
+        self, *arguments: str, result: int, env: dict[str, str] | None = None, wrapper: Sequence[str] = ()
+    ) -> Timing:
+        """Runs `sbx_load spawn`, `pipe`, `scan` or `start` in the server's namespaces, under `wrapper`."""
         variables = [f"{name}={value}" for name, value in (env or {}).items()]
+        output = self.jail.run("env", "-C", "/scratch", *variables, *wrapper, LOAD, *arguments)
         spans = []
-        for line in self.jail.run("env", "-C", "/scratch", *variables, LOAD, *arguments).splitlines():
+        for line in output.splitlines():
             start, end, got = map(int, line.split())
             self.expect(got == result, f"sbx_load {arguments[0]}: {got}, not {result}")
             spans.append((start, end))

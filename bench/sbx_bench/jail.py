@@ -24,6 +24,10 @@ class BenchError(Exception):
     """A row cannot go on."""
 
 
+class UnavailableError(Exception):
+    """The machine or the server lacks what a side of a row needs."""
+
+
 def _check(result: int, operation: str) -> None:
     if result < 0:
         code = ctypes.get_errno()

@@ -27,7 +27,8 @@ def line(result: Result) -> str:
     ours, peer, floor = result.ours, result.peer, result.floor
     floor_text = ""
     if floor and (times := quotient(ours, floor)):
-        floor_text = f"{amount(floor.median, result.unit)} ({result.floor_label}; ours is {times:.2f}x)"
+        relation = f"{times:.2f}x" if times > 0.1 else f"1/{1 / times:.1f}"
+        floor_text = f"{amount(floor.median, result.unit)} ({result.floor_label}; ours is {relation})"
     return _LINE.format(
         result.name,
         amount(ours.median, result.unit),
@@ -45,15 +46,18 @@ def faults(result: Result) -> Iterator[str]:
     for side, figure in (("ours", result.ours), ("peer", result.peer), ("floor", result.floor)):
         if figure and figure.error:
             yield f"    {side}: {figure.error}"
+        if figure and figure.skipped:
+            yield f"    {side}: skipped: {figure.skipped}"
         if figure and figure.wrong:
             example = "" if side == "peer" else f", such as {figure.examples[0]}"
             yield f"    {side}: {figure.wrong} of {figure.checked} answers wrong{example}"
 
 
 def summary(results: Sequence[Result]) -> Iterator[str]:
+    named = ("missed", "skipped", "FAILED")
     for verdict, count in Counter(result.verdict for result in results).most_common():
         names = [result.name for result in results if result.verdict == verdict]
-        yield f"{verdict}: {count}" + (f" ({', '.join(names)})" if verdict in ("missed", "FAILED") else "")
+        yield f"{verdict}: {count}" + (f" ({', '.join(names)})" if verdict in named else "")
 
 
 def save(path: Path, results: Sequence[Result], hardware: str, quick: bool) -> None:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from .row import Goal, Row, Rule, Unit
 
-Verdict = Literal["met", "missed", "no peer", "FAILED"]
+Verdict = Literal["met", "missed", "no peer", "skipped", "FAILED"]
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,8 @@ class Figure:
     wrong: int
     examples: list[str]
     error: str | None
+    skipped: str | None
+    """Why this side could not take part."""
 
     @property
     def is_right(self) -> bool:
@@ -55,6 +57,8 @@ def _goal_text(goal: Goal, unit: Unit) -> str:
 def _verdict(goal: Goal, ours: Figure, peer: Figure | None, floor: Figure | None) -> Verdict:
     if not ours.is_right or (floor is not None and not floor.is_right):
         return "FAILED"
+    if ours.skipped or (floor is not None and floor.skipped):
+        return "skipped"
     if goal.rule is Rule.RIGHT:
         return "met"
     measured = {

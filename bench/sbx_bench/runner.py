@@ -11,7 +11,7 @@ from pathlib import Path
 from .box import admin
 from .fixtures import Fixtures
 from .host import Host, Mode
-from .jail import BenchError
+from .jail import BenchError, UnavailableError
 from .load import Sample
 from .results import Figure, Result
 from .row import Row, Setup, Trial
@@ -25,12 +25,15 @@ class Side:
     trial: Trial | None = None
     samples: list[Sample] = field(default_factory=list)
     error: str | None = None
+    skipped: str | None = None
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
         try:
             with self.host.jail.network():
                 yield
+        except UnavailableError as reason:
+            self.skipped = str(reason)
         except (BenchError, OSError, http.client.HTTPException) as error:
             self.trial = None
             self.error = f"{type(error).__name__}: {error}"
@@ -64,6 +67,7 @@ class Side:
             wrong=self.host.tally.wrong,
             examples=self.host.tally.examples,
             error=self.error,
+            skipped=self.skipped,
         )
 
 
@@ -103,6 +107,8 @@ class Runner:
             for name, (binary, mode, setup) in plans.items():
                 sides[name] = Side(stack.enter_context(self._host(name, binary, mode)))
                 sides[name].prepare(setup)
+                if sides["ours"].skipped:
+                    break
             order = list(sides.values())
             if row.warm_up:
                 for side in order:

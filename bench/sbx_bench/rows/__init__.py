@@ -1,8 +1,32 @@
 """Every row, in the order of the report."""
 
-from . import agent_commands, agent_files, clients, commands, files, footprint, grant, pool, proxy, tasks
+from . import (
+    agent_commands,
+    agent_files,
+    clients,
+    commands,
+    files,
+    footprint,
+    grant,
+    images,
+    pool,
+    proxy,
+    tasks,
+)
 
-GROUPS = ("table", "tasks", "grant", "agent", "routes")
-_MODULES = (commands, pool, files, footprint, tasks, grant, agent_commands, agent_files, proxy, clients)
+GROUPS = ("table", "tasks", "images", "grant", "agent", "routes")
+_MODULES = (
+    commands,
+    pool,
+    files,
+    footprint,
+    tasks,
+    images,
+    grant,
+    agent_commands,
+    agent_files,
+    proxy,
+    clients,
+)
 
 ROWS = sorted((row for module in _MODULES for row in module.ROWS), key=lambda row: GROUPS.index(row.group))
