@@ -4,6 +4,7 @@
 #include "sbx/confine/exposure.hpp"
 #include "sbx/confine/path_rules.hpp"
 #include "sbx/confine/privileges.hpp"
+#include "sbx/sandbox/trial.hpp"
 #include "sbx/sys/directory.hpp"
 
 #include <grp.h>
@@ -62,6 +63,11 @@ task<> serve(const settings& common, const pool_settings& chosen) {
                                 .landlock_abi = common.landlock_abi,
                                 .hidden = confine::secret_places()};
     policy.hidden.push_back(homes.path());
+    ::umask(0022);  // The file routes make an image's files with it.
+    auto store = sandbox::open_store(chosen.store);
+    // Even if it cannot be used now: `writable` copies with root's rights.
+    if (const auto layers = sys::canonical_path(chosen.store + "/layers"))
+        policy.hidden.push_back(sys::parent_of(*layers));
     sandbox::pool_options options = chosen.options;
     if (chosen.access.token_file)
         options.token_file = checked_token_file(*chosen.access.token_file, policy, options.uids);
@@ -69,7 +75,7 @@ task<> serve(const settings& common, const pool_settings& chosen) {
         confine::refuse_if_exposed("SBX_TOKEN", *chosen.access.token, options.uids.killer());
 
     runtime shared{common, std::move(policy)};
-    sandbox::pool pool{shared.parent(), std::move(homes), std::move(options)};
+    sandbox::pool pool{shared.parent(), std::move(homes), std::move(store), std::move(options)};
     co_await pool.open();
     api::token_host host = shared.token_host(chosen.access);
     host.pool = &pool;

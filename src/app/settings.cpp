@@ -46,19 +46,22 @@ confine::network_access read_network(const variables& env) {
     return confine::network_access::all;
 }
 
-sandbox::uid_range read_uid_range(const variables& env) {
-    const auto given = env.text("SBX_UID_RANGE");
-    if (!given) return {};
+sandbox::uid_range read_uid_range(const variables& env, std::string_view name, sandbox::uid_range usual,
+                                  uid_t least_count) {
+    const auto given = env.text(name);
+    if (!given) return usual;
     std::string_view rest = *given;
     const uid_t first = text::parse_integer<uid_t>(text::trim(text::take_until(rest, '-'))).value_or(0);
     const uid_t last = text::parse_integer<uid_t>(text::trim(rest)).value_or(0);
-    if (first == 0 || last <= first || last > INT32_MAX)
-        env.refuse("SBX_UID_RANGE", "two rising uids above 0, such as 20000-59999");
+    if (first == 0 || last <= first || last > INT32_MAX || last - first + 1 < least_count)
+        env.refuse(name, fmt::format("a range of at least {} uids above 0, such as {}-{}", least_count,
+                                     usual.first, usual.last));
     return {first, last};
 }
 
 sandbox::settings read_sandbox_defaults(const variables& env) {
-    const sandbox::settings base{.network = read_network(env)};
+    const sandbox::settings base{.network = read_network(env),
+                                 .network_is_chosen = env.text("SBX_NETWORK").has_value()};
     try {
         const auto fields = api::json_fields::parse(env.text("SBX_SANDBOX_DEFAULTS").value_or(""), "it");
         for (const std::string_view name : {"count", "from"}) {
@@ -72,13 +75,15 @@ sandbox::settings read_sandbox_defaults(const variables& env) {
 
 pool_settings read_pool_settings(variables& env, flags given) {
     pool_settings pool{.access = read_token_settings(env, given),
-                       .homes = env.text("SBX_HOMES_DIR").value_or("/sbx/homes")};
+                       .homes = env.text("SBX_HOMES_DIR").value_or("/sbx/homes"),
+                       .store = read_store_path(env)};
     const int least = least_landlock_abi(env);
     pool.least_landlock_abi = given.allow_unconfined ? 0 : least;
     pool.options = {.capacity = env.count("SBX_CAPACITY", 1, billion).value_or(64),
-                    .uids = read_uid_range(env),
+                    .uids = read_uid_range(env, "SBX_UID_RANGE", {}, 2),
                     .passed = env.select(env.text("SBX_PASS_ENV").value_or("")),
-                    .defaults = read_sandbox_defaults(env)};
+                    .defaults = read_sandbox_defaults(env),
+                    .images = read_image_options(env)};
     return pool;
 }
 
@@ -122,6 +127,25 @@ listen_settings read_listen_settings(const variables& env) {
     if (listen.host && !io::parse_address(*listen.host)) env.refuse(host_name, "an IP address");
     if (grants && !listen.host) listen.host = "0.0.0.0";
     return listen;
+}
+
+std::string read_store_path(const variables& env) {
+    return env.text("SBX_STORE_DIR").value_or("/sbx/store");
+}
+
+sandbox::image_options read_image_options(const variables& env) {
+    sandbox::image_options options{
+        .ids =
+            read_uid_range(env, "SBX_IMAGE_ID_RANGE", sandbox::default_image_ids, confine::ids_per_sandbox),
+        .pull_env =
+            env.select("PATH,HTTP_PROXY,HTTPS_PROXY,NO_PROXY,http_proxy,https_proxy,no_proxy,SSL_CERT_FILE,"
+                       "SSL_CERT_DIR,CONTAINERS_REGISTRIES_CONF")};
+    if (const auto named = env.text("REGISTRY_AUTH_FILE")) options.login_files.push_back(*named);
+    if (const auto runtime = env.text("XDG_RUNTIME_DIR"))
+        options.login_files.push_back(*runtime + "/containers/auth.json");
+    options.login_files.emplace_back("/run/containers/0/auth.json");
+    options.login_files.push_back(env.text("HOME").value_or("/root") + "/.docker/config.json");
+    return options;
 }
 
 int usable_landlock_abi(const variables& env) {

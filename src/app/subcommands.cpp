@@ -5,10 +5,13 @@
 #include "sbx/auth/crypto.hpp"
 #include "sbx/confine/path_rules.hpp"
 #include "sbx/io/network.hpp"
+#include "sbx/sandbox/scratch.hpp"
 #include "sbx/sandbox/trial.hpp"
+#include "sbx/sys/directory.hpp"
 #include "sbx/sys/random.hpp"
 #include "sbx/sys/socket.hpp"
 
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -54,6 +57,19 @@ void print_verdict(std::string_view subject, std::string_view obstacle, std::str
                  obstacle.empty() ? ": yes" : ": NO: ", obstacle.empty() ? if_possible : obstacle);
 }
 
+// In a store of its own on the same file system, because a server may be using the real one.
+task<std::string> image_obstacle(process::supervisor& parent, const variables& env) {
+    std::string place = read_store_path(env);
+    while (!sys::canonical_path(place)) place = place.contains('/') ? sys::parent_of(place) : ".";
+    const std::string scratch = sys::join_path(place, ".sbx-check-" + sys::random_hex(16));
+    auto store = sandbox::open_store(scratch);
+    const std::string reason =
+        store ? co_await sandbox::try_images(parent, *store, read_image_options(env).ids.first)
+              : store.error();
+    if (sys::canonical_path(scratch)) co_await sandbox::remove_trees({scratch});
+    co_return reason;
+}
+
 }  // namespace
 
 void print_token(arguments rest, const variables& env) {
@@ -76,6 +92,7 @@ void print_grant(arguments rest, const variables& env) {
 
 task<> print_host_report(const variables& env) {
     log::configure(log::level::warn, std::nullopt);
+    io::start_workers();
     namespace landlock = confine::landlock;
     const int abi = usable_landlock_abi(env);
     process::supervisor parent{
@@ -96,6 +113,12 @@ task<> print_host_report(const variables& env) {
                                                : "");
     print_verdict("pool mode", no_pool);
     print_verdict("  private view", no_pool.empty() ? no_view : "it needs pool mode");
+    const std::string no_images =
+        no_pool.empty() ? co_await image_obstacle(parent, env) : "it needs pool mode";
+    print_verdict("  images", no_images,
+                  ::prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) == 1
+                      ? ", but with no_new_privs set, sudo and su fail in them"
+                      : "");
     const std::string no_guard = guard_obstacle(abi);
     std::vector<std::string> no_grants{unconfinable, landlock_obstacle(abi, least), no_guard,
                                        run_uid_obstacle(read_run_uid(env))};

@@ -4,18 +4,28 @@
 #include "sbx/text/strings.hpp"
 
 #include <openssl/crypto.h>
-#include <openssl/sha.h>
 
 namespace sbx::auth {
 
 // OpenSSL's one-call SHA256() and HMAC() would bring in its providers, which are megabytes.
-std::string sha256(std::string_view bytes) {
-    SHA256_CTX state;
+sha256_stream::sha256_stream() noexcept {
+    SHA256_Init(&state_);
+}
+
+void sha256_stream::add(std::string_view bytes) noexcept {
+    SHA256_Update(&state_, bytes.data(), bytes.size());
+}
+
+std::string sha256_stream::finish() {
     unsigned char digest[SHA256_DIGEST_LENGTH];
-    SHA256_Init(&state);
-    SHA256_Update(&state, bytes.data(), bytes.size());
-    SHA256_Final(digest, &state);
+    SHA256_Final(digest, &state_);
     return {std::begin(digest), std::end(digest)};
+}
+
+std::string sha256(std::string_view bytes) {
+    sha256_stream hash;
+    hash.add(bytes);
+    return hash.finish();
 }
 
 // RFC 2104.

@@ -31,12 +31,20 @@ landlock::ruleset signal_scope_only(int abi) {
 confinement enter(const host_policy& host, const policy& wanted, const std::vector<path_rule>& system) {
     confinement entered;
     if (wanted.private_view) {
-        build_view(host, wanted);
+        begin_view(wanted);
+        if (wanted.maps_ids) entered.users.emplace(wanted);
+        if (wanted.has_image()) {
+            entered.image.emplace(wanted, entered.users.value());
+        } else {
+            lay_out_host(host, wanted, entered.users);
+        }
         entered.around_commands = fence::of_new_pid_namespace();
     }
     std::optional<landlock::ruleset> rules = rules_for(host, wanted, system);
     switch (wanted.plan()) {
         case network_plan::shared:
+            if (host.kind == separation::own_ids) seccomp::limit_to_ordinary_sockets();
+            break;
         case network_plan::own_loopback: break;
         case network_plan::cut:
             // `listen` binds a socket that has no port yet, and Landlock does not see that.
@@ -47,14 +55,23 @@ confinement enter(const host_policy& host, const policy& wanted, const std::vect
 
     const bool scopes_signals =
         host.kind != separation::none && host.landlock_abi >= landlock::abi_with_scopes;
-    if (host.kind == separation::own_uid) {
-        volunteer_for_oom_kill();
-        keep_only({capability::setuid, capability::setgid, capability::kill});
-    } else if (host.kind == separation::shared_uid) {
-        if (host.guards_metadata) entered.guard.emplace(wanted.writable);
-
-        entered.for_each_command = std::exchange(rules, std::nullopt);
-        if (scopes_signals) rules = signal_scope_only(host.landlock_abi);
+    switch (host.kind) {
+        case separation::none: break;
+        case separation::own_uid:
+            volunteer_for_oom_kill();
+            keep_only({capability::setuid, capability::setgid, capability::kill});
+            break;
+        case separation::own_ids:
+            volunteer_for_oom_kill();
+            keep_only({capability::sys_admin, capability::kill});  // Enough to enter the user namespace.
+            // In an image, setuid programs must work, and reach no further than its own root.
+            if (!wanted.has_image()) forbid_new_privileges();
+            break;
+        case separation::shared_uid:
+            if (host.guards_metadata) entered.guard.emplace(wanted.writable);
+            entered.for_each_command = std::exchange(rules, std::nullopt);
+            if (scopes_signals) rules = signal_scope_only(host.landlock_abi);
+            break;
     }
 
     const pid_t outsider = ::getppid();
@@ -70,7 +87,9 @@ confinement enter(const host_policy& host, const policy& wanted, const std::vect
     }
     // Otherwise `hidepid` would hide it, and with it the list of its children, from a server of its own uid.
     // It holds no secret, and Landlock keeps confined commands from tracing it.
-    if (host.kind != separation::own_uid && host.run_uid == 0) ::prctl(PR_SET_DUMPABLE, 1);
+    const bool has_servers_uid =
+        host.kind == separation::none || (host.kind == separation::shared_uid && host.run_uid == 0);
+    if (has_servers_uid) ::prctl(PR_SET_DUMPABLE, 1);
     return entered;
 }
 

@@ -55,7 +55,7 @@ void refuse_if_exposed(std::string_view variable, std::string_view secret, std::
     // As the server: a command can open a file in a directory that it may not list.
     std::vector<std::string> paths;
     for (const char* top : searched) find_small_files(top, 0, paths);
-    const sys::acting_as command{reader};
+    const sys::acting_as command{reader.transform(sys::identity::of)};
     for (const std::string& path : paths) {
         const sys::unique_fd file = sys::try_open(sys::working_directory, path, O_RDONLY | O_NONBLOCK);
         if (file && holds(sys::read_at(file, 0, max_file_bytes, path), secret)) {

@@ -95,12 +95,17 @@ std::optional<landlock::ruleset> rules_for(const host_policy& host, const policy
         return landlock::ruleset{{.network = outbound}, host.landlock_abi};
     }
     if (host.landlock_abi == 0) return std::nullopt;
+    if (wanted.has_image()) {  // Its namespaces leave Landlock only a network that is shared.
+        if (wanted.has_own_loopback()) return std::nullopt;
+        return landlock::ruleset{{.network = network, .scopes = landlock::scope_abstract_sockets},
+                                 host.landlock_abi};
+    }
 
     landlock::ruleset rules{
         {landlock::everything, network, landlock::scope_abstract_sockets | landlock::scope_signals},
         host.landlock_abi};
     for (const path_rule& one : system) allow_tree(rules, host, one);
-    if (wanted.reads_image) {
+    if (wanted.reads_host) {
         rules.add(sys::open(sys::working_directory, "/", O_PATH), landlock::read_dir);
         for (const std::string& name : sys::names_in("/")) {
             const std::string path = "/" + name;

@@ -1,8 +1,8 @@
 #include "sbx/confine/privileges.hpp"
 
+#include "sbx/sys/capabilities.hpp"
 #include "sbx/sys/failure.hpp"
 
-#include <linux/capability.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -14,51 +14,50 @@
 namespace sbx::confine {
 namespace {
 
-std::uint32_t bit_of(capability which) noexcept {
-    return 1U << std::to_underlying(which);
-}
-
 const char* name_of(capability which) noexcept {
     switch (which) {
         case capability::chown: return "CAP_CHOWN";
         case capability::dac_override: return "CAP_DAC_OVERRIDE";
         case capability::fowner: return "CAP_FOWNER";
+        case capability::fsetid: return "CAP_FSETID";
         case capability::kill: return "CAP_KILL";
         case capability::setgid: return "CAP_SETGID";
         case capability::setuid: return "CAP_SETUID";
+        case capability::setpcap: return "CAP_SETPCAP";
+        case capability::net_bind_service: return "CAP_NET_BIND_SERVICE";
         case capability::net_admin: return "CAP_NET_ADMIN";
+        case capability::net_raw: return "CAP_NET_RAW";
+        case capability::sys_chroot: return "CAP_SYS_CHROOT";
+        case capability::sys_ptrace: return "CAP_SYS_PTRACE";
         case capability::sys_admin: return "CAP_SYS_ADMIN";
+        case capability::mknod: return "CAP_MKNOD";
+        case capability::audit_write: return "CAP_AUDIT_WRITE";
+        case capability::setfcap: return "CAP_SETFCAP";
     }
     std::unreachable();
 }
 
-struct capability_sets {
-    __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3, .pid = 0};
-    __user_cap_data_struct words[2]{};
-};
-
 }  // namespace
 
 std::vector<std::string> missing_capabilities(std::initializer_list<capability> needed) {
-    capability_sets held;
-    sys::check(::syscall(SYS_capget, &held.header, held.words), "read the capabilities");
+    const std::uint32_t held = sys::effective_capabilities();
     std::vector<std::string> missing;
     for (const capability which : needed) {
-        if ((held.words[0].effective & bit_of(which)) == 0) missing.emplace_back(name_of(which));
+        if ((held & bits_of({which})) == 0) missing.emplace_back(name_of(which));
     }
     return missing;
 }
 
 void keep_only(std::initializer_list<capability> kept) {
-    capability_sets wanted;
-    for (const capability which : kept) wanted.words[0].permitted |= bit_of(which);
-    wanted.words[0].effective = wanted.words[0].permitted;
+    sys::check(sys::set_capabilities(bits_of(kept)), "drop capabilities");
+}
+
+void forbid_new_privileges() {
     sys::check(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "set no_new_privs");
-    sys::check(::syscall(SYS_capset, &wanted.header, wanted.words), "drop capabilities");
 }
 
 void become_for_good(const sys::identity& who) {
-    sys::check(become(who), "become uid", std::to_string(who.uid));
+    if (::geteuid() != who.uid) sys::check(become(who), "become uid", std::to_string(who.uid));
     sys::check(::syscall(SYS_setresuid, who.uid, who.uid, who.uid), "give up the saved uid");
     ::prctl(PR_SET_DUMPABLE, 0);  // A change of uid resets this to fs.suid_dumpable.
 }
@@ -73,7 +72,6 @@ long apply(const resource_limit& limit) noexcept {
 }
 
 long become(const sys::identity& who) noexcept {
-    if (::geteuid() == who.uid) return 0;  // Its keeper has made the change.
     // The uid goes last, because changing it gives up CAP_SETGID. These are raw calls because libc's
     // wrappers try to apply the change to every thread of the parent.
     if (::syscall(SYS_setgroups, who.groups.size(), who.groups.data()) < 0) return -1;

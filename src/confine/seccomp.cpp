@@ -1,6 +1,7 @@
 #include "sbx/confine/seccomp.hpp"
 
 #include "sbx/confine/landlock.hpp"
+#include "sbx/confine/privileges.hpp"
 #include "sbx/sys/failure.hpp"
 #include "sbx/sys/random.hpp"
 
@@ -90,9 +91,14 @@ public:
     }
 
     long install(unsigned long flags = 0, unsigned long newer_flags = 0) {
+        forbid_new_privileges();
+        return install_allowing_setuid(flags, newer_flags);
+    }
+
+    // Needs CAP_SYS_ADMIN.
+    long install_allowing_setuid(unsigned long flags = 0, unsigned long newer_flags = 0) {
         answer(allowed);
         const sock_fprog program{static_cast<unsigned short>(code_.size()), code_.data()};
-        sys::check(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "set no_new_privs");
         long result = ::syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags | newer_flags, &program);
         if (result < 0 && errno == EINVAL)
             result = ::syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program);
@@ -126,6 +132,11 @@ constexpr internet_socket tcp_only[] = {{SOCK_STREAM, 0}, {SOCK_STREAM, IPPROTO_
 constexpr internet_socket ordinary[] = {
     {SOCK_STREAM, 0},          {SOCK_STREAM, IPPROTO_TCP}, {SOCK_DGRAM, 0},
     {SOCK_DGRAM, IPPROTO_UDP}, {SOCK_DGRAM, IPPROTO_ICMP}, {SOCK_DGRAM, IPPROTO_ICMPV6}};
+
+// PAM and the account tools take this answer for a kernel with no audit log, and any other for a failure.
+void hide_audit_log(filter& rules) {
+    rules.rule(SYS_socket, EPROTONOSUPPORT, {{0, AF_NETLINK}, {2, NETLINK_AUDIT}});
+}
 
 // An allow-list, because MPTCP, SCTP and the other families ignore Landlock's TCP rules.
 void limit_sockets(filter& rules, std::span<const internet_socket> kinds) {
@@ -163,14 +174,12 @@ void decide_calls_that_name_a_pid(filter& rules, int verdict) {
 }
 
 // The helper draws it, and keepers inherit it. No command can read their memory.
-std::uint64_t lock_limit_pass = 0;
+std::uint64_t keepers_pass = 0;
 
 // The limit means nothing to the kernel, and holds the mark by which a command's descendants are found.
 void freeze_lock_limit(filter& rules) {
-    lock_limit_pass = sys::random_number();
     const condition locks{1, RLIMIT_LOCKS};
-    rules.rule(SYS_prlimit64, allowed,
-               {locks, low_half_is(5, lock_limit_pass), high_half_is(5, lock_limit_pass)});
+    rules.rule(SYS_prlimit64, allowed, {locks, low_half_is(5, keepers_pass), high_half_is(5, keepers_pass)});
     rules.rule(SYS_prlimit64, allowed, {locks, low_half_is(2, 0), high_half_is(2, 0)});    // It only reads.
     rules.rule(SYS_prlimit64, pretended, {locks, low_half_is(3, 0), high_half_is(3, 0)});  // It only sets.
     rules.rule(SYS_prlimit64, EPERM, {locks});
@@ -195,6 +204,22 @@ void separate_within_uid(filter& rules, const host_policy& host) {
     }
 }
 
+// Much as a container engine's profile. Namespaces keep what remains apart, and commands lack the
+// capabilities to mount, or to make or enter any namespace but a user one.
+void confine_as_container(filter& rules) {
+    rules.rule(SYS_unshare, allowed, {low_half_is(5, keepers_pass), high_half_is(5, keepers_pass)});
+    hide_audit_log(rules);
+    for (const std::uint32_t family : {AF_UNIX, AF_INET, AF_INET6, AF_NETLINK, AF_PACKET}) {
+        for (const std::uint32_t call : {SYS_socket, SYS_socketpair})
+            rules.rule(call, allowed, {{0, family}});
+    }
+    // Some of the others, such as vsock, lead out of any network namespace.
+    for (const std::uint32_t call : {SYS_socket, SYS_socketpair}) rules.rule(call, EAFNOSUPPORT);
+    rules.rule(SYS_io_uring_setup, ENOSYS);
+    for (const std::uint32_t call : {SYS_bpf, SYS_perf_event_open, SYS_userfaultfd, SYS_syslog})
+        rules.rule(call, EPERM);
+}
+
 // The changes to a file that Landlock does not cover, and that `metadata_guard` does not make for a run.
 void refuse_attributes(filter& rules) {
     constexpr std::uint32_t setxattrat_call = 463;
@@ -217,10 +242,15 @@ void refuse_attributes(filter& rules) {
 }  // namespace
 
 long set_lock_limit(const rlimit& limit) noexcept {
-    return ::syscall(SYS_prlimit64, 0, RLIMIT_LOCKS, &limit, nullptr, 0, lock_limit_pass);
+    return ::syscall(SYS_prlimit64, 0, RLIMIT_LOCKS, &limit, nullptr, 0, keepers_pass);
+}
+
+long unshare_user_namespace() noexcept {
+    return ::syscall(SYS_unshare, CLONE_NEWUSER, 0, 0, 0, 0, keepers_pass);
 }
 
 void close_gaps(const host_policy& host) {
+    keepers_pass = sys::random_number();
     filter rules;
     freeze_lock_limit(rules);
     if (host.kind == separation::shared_uid) separate_within_uid(rules, host);
@@ -230,15 +260,26 @@ void close_gaps(const host_policy& host) {
         // anyway.
         rules.rule(SYS_prctl, pretended, {{0, PR_SET_DUMPABLE}, {1, 0}});
     }
-    limit_sockets(rules, ordinary);
     // Keyrings and POSIX queues outlive their makers, and would pass to the uid's next sandbox.
-    for (const std::uint32_t call : {SYS_keyctl, SYS_add_key, SYS_request_key, SYS_mq_open, SYS_mq_unlink})
-        rules.rule(call, ENOSYS);
+    for (const std::uint32_t call : {SYS_keyctl, SYS_add_key, SYS_request_key}) rules.rule(call, ENOSYS);
+    if (host.kind == separation::own_ids) {
+        confine_as_container(rules);
+    } else {
+        limit_sockets(rules, ordinary);
+        for (const std::uint32_t call : {SYS_mq_open, SYS_mq_unlink}) rules.rule(call, ENOSYS);
+    }
     // A user namespace hands out capabilities. clone3 keeps its flags where a filter cannot read them.
     for (const std::uint32_t call : {SYS_clone, SYS_unshare})
         rules.rule(call, EPERM, {has_flag(0, CLONE_NEWUSER)});
     rules.rule(SYS_clone3, ENOSYS);
-    rules.install();
+    host.kind == separation::own_ids ? rules.install_allowing_setuid() : rules.install();
+}
+
+void limit_to_ordinary_sockets() {
+    filter rules;
+    hide_audit_log(rules);
+    limit_sockets(rules, ordinary);
+    rules.install_allowing_setuid();
 }
 
 std::optional<std::uint32_t> pid_argument_of(std::uint32_t call) noexcept {

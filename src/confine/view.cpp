@@ -1,5 +1,6 @@
 #include "sbx/confine/view.hpp"
 
+#include "sbx/confine/mounts.hpp"
 #include "sbx/sys/directory.hpp"
 #include "sbx/sys/failure.hpp"
 #include "sbx/text/strings.hpp"
@@ -7,7 +8,6 @@
 #include <net/if.h>
 #include <sched.h>
 #include <sys/ioctl.h>
-#include <sys/mount.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -16,18 +16,16 @@
 namespace sbx::confine {
 namespace {
 
-constexpr unsigned long inert = MS_NOSUID | MS_NODEV | MS_NOEXEC;
-
 void bind_onto(sys::fd_view source, const std::string& target) {
-    sys::check(::mount(sys::proc_path(source).c_str(), target.c_str(), nullptr, MS_BIND | MS_REC, nullptr),
-               "mount over", target);
+    mounts::attach(mounts::detached_copy(source), sys::working_directory,
+                   sys::canonical_path(target).value_or(target));
 }
 
 void mount_empty(const std::string& target, const char* options) {
-    sys::check(::mount("sbx", target.c_str(), "tmpfs", inert, options), "mount over", target);
+    mounts::mount_new("tmpfs", target, mounts::inert, options);
 }
 
-// The image may not be changed, so the home's mount point goes on a copy of /home's top level.
+// The host may not be changed, so the home's mount point goes on a copy of /home's top level.
 void make_room_for_home() {
     const std::string parent = sys::parent_of(private_home);
     if (!sys::status_at(sys::working_directory, parent))
@@ -68,27 +66,42 @@ void raise_loopback() {
     std::string_view{"lo"}.copy(request.ifr_name, IFNAMSIZ);
     request.ifr_flags = IFF_UP | IFF_RUNNING;
     sys::check(::ioctl(socket.raw(), SIOCSIFFLAGS, &request), "raise the loopback");
-    const std::string lowest_port =
-        "/proc/sys/net/ipv4/ip_unprivileged_port_start";  // Of this namespace alone.
-    sys::write_at(sys::open(sys::working_directory, lowest_port, O_WRONLY), "0", 0, lowest_port);
+}
+
+// Of this network namespace alone.
+void set_network_option(std::string_view name, std::string_view value) {
+    const std::string path = fmt::format("/proc/sys/net/ipv4/{}", name);
+    sys::write_at(sys::open(sys::working_directory, path, O_WRONLY), value, 0, path);
 }
 
 }  // namespace
 
 int namespaces_for(const policy& wanted) noexcept {
     if (!wanted.private_view) return 0;
-    return CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | (wanted.has_own_loopback() ? CLONE_NEWNET : 0);
+    return CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | (wanted.has_image() ? CLONE_NEWUTS : 0) |
+           (wanted.has_own_loopback() ? CLONE_NEWNET : 0);
 }
 
-void build_view(const host_policy& host, const policy& wanted) {
+void begin_view(const policy& wanted) {
     if (::getpid() != 1) sys::fail_invalid("cannot build a private view outside new namespaces");
     sys::check(::mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr), "make the mounts private");
-    sys::check(::mount("proc", "/proc", "proc", inert, nullptr), "mount", "/proc");
-    ::umask(0022);
+    mounts::mount_new("proc", "/proc", mounts::inert);
+    if (!wanted.has_own_loopback()) return;
+    raise_loopback();
+    set_network_option("ip_unprivileged_port_start", "0");
+    if (wanted.has_image())
+        set_network_option("ping_group_range",
+                           fmt::format("{} {}", wanted.uid, wanted.uid + ids_per_sandbox - 1));
+}
 
+void lay_out_host(const host_policy& host, const policy& wanted, const std::optional<user_namespace>& users) {
+    ::umask(0022);
     std::vector<sys::unique_fd> sources;  // Opened first: they lie in places that are about to be covered.
     sources.reserve(wanted.binds.size());
-    for (const bind_mount& entry : wanted.binds) sources.push_back(sys::open_without_links(entry.source));
+    for (const bind_mount& entry : wanted.binds) {
+        sources.push_back(mounts::detached_copy(sys::open_without_links(entry.source)));
+        if (users) mounts::map_ids(sources.back(), users->handle(), entry.source);
+    }
 
     make_room_for_home();
     if (!wanted.account.empty()) {
@@ -103,9 +116,8 @@ void build_view(const host_policy& host, const policy& wanted) {
         const std::string& target = wanted.binds[i].target;
         if (!sys::status_at(sys::working_directory, target))
             sys::make_directories(target, 0755);  // Under a cover.
-        bind_onto(sources[i], target);
+        mounts::attach(sources[i], sys::working_directory, target);
     }
-    if (wanted.has_own_loopback()) raise_loopback();
     sys::check(::chdir("/"), "enter", "/");
 }
 

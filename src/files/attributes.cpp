@@ -17,6 +17,7 @@ bool is_kept(std::string_view name, attributes_for purpose) {
             return name != "security.capability" && name != "security.ima" && name != "security.evm";
         case attributes_for::new_owner:
             return name.starts_with("user.") || name.starts_with("system.posix_acl_");
+        case attributes_for::exact_copy: return true;
     }
     std::unreachable();
 }

@@ -28,46 +28,54 @@ tree_copy::tree_copy(copy_order order)
     : order_{std::move(order)},
       source_{sys::open(sys::working_directory, order_.from, O_RDONLY | O_DIRECTORY)},
       target_{sys::open(sys::working_directory, order_.to, O_RDONLY | O_DIRECTORY)} {
-    begin_level({});
+    begin_level({}, order_.merges ? target::was_there : target::is_new);
 }
 
 bool tree_copy::is_wanted(const sys::file_status& status) const noexcept {
     return status.st_uid == order_.old_owner.value_or(status.st_uid);
 }
 
-void tree_copy::keep_attributes(sys::fd_view from, sys::fd_view to) const {
+void tree_copy::finish(sys::fd_view from, sys::fd_view to, const sys::file_status& original) const {
+    // The owner goes first, because changing it clears the setuid bits and the capabilities.
+    sys::check(::fchown(to.raw, order_.new_owner.value_or(original.st_uid),
+                        order_.new_owner.value_or(original.st_gid)),
+               "set the owner of a copy in", order_.to);
     // An image may have attributes that the homes' file system cannot hold.
-    if (!copy_attributes(from, to, attributes_for::new_owner) && errno != EOPNOTSUPP && errno != E2BIG &&
-        errno != ERANGE)
+    if (!copy_attributes(from, to,
+                         order_.new_owner ? attributes_for::new_owner : attributes_for::exact_copy) &&
+        errno != EOPNOTSUPP && errno != E2BIG && errno != ERANGE)
         sys::fail_with(errno, "set the attributes of a copy in", order_.to);
+    sys::check(::fchmod(to.raw, original.st_mode & 07777), "set the mode of a copy in", order_.to);
+    set_times(to, original);
 }
 
-void tree_copy::finish(sys::fd_view file, const sys::file_status& original) const {
-    // The owner goes first, because changing it clears the setuid bits.
-    sys::check(::fchown(file.raw, order_.new_owner, order_.new_owner), "set the owner of a copy in",
-               order_.to);
-    sys::check(::fchmod(file.raw, original.st_mode & 07777), "set the mode of a copy in", order_.to);
+void tree_copy::set_times(sys::fd_view file, const sys::file_status& original) const {
     const timespec times[] = {original.st_atim, original.st_mtim};
     sys::check(::futimens(file.raw, times), "set the times of a copy in", order_.to);
 }
 
-void tree_copy::enter(const std::string& name) {
+void tree_copy::enter(const std::string& name, target kind) {
     if (!source_.descend(name)) return allow_for_change(name);
-    sys::check(::mkdirat(target_.here().raw, name.c_str(), S_IRWXU), "copy", name);
+    if (kind == target::is_new)
+        sys::check(::mkdirat(target_.here().raw, name.c_str(), S_IRWXU), "copy", name);
     if (!target_.descend(name)) sys::fail_with(errno, "copy", name);
-    begin_level(name);
+    begin_level(name, kind);
 }
 
-void tree_copy::begin_level(const std::string& name) {
-    levels_.push_back({name, sys::status_of(source_.here()), sys::read_all_entries(source_.here())});
+void tree_copy::begin_level(const std::string& name, target kind) {
+    levels_.push_back({name, kind, sys::status_of(kind == target::is_new ? source_.here() : target_.here()),
+                       sys::read_all_entries(source_.here())});
 }
 
 void tree_copy::leave() {
-    sys::file_status status = levels_.back().status;
+    level done = std::move(levels_.back());
     levels_.pop_back();
-    if (levels_.empty()) status.st_mode = S_IRWXU;  // The top is what keeps others out.
-    keep_attributes(source_.here(), target_.here());
-    finish(target_.here(), status);
+    if (levels_.empty() && order_.new_owner) done.status.st_mode = S_IRWXU;  // The top keeps others out.
+    if (done.kind == target::is_new) {
+        finish(source_.here(), target_.here(), done.status);
+    } else {
+        set_times(target_.here(), done.status);
+    }
     if (levels_.empty()) return;
     source_.ascend();
     target_.ascend();
@@ -114,8 +122,7 @@ std::uint64_t tree_copy::continue_file() {
     file.position += copied;
     if (file.position == size || copied < wanted) {
         if (has_holes) sys::check(::ftruncate(file.to.raw(), file.status.st_size), "write", order_.to);
-        keep_attributes(file.from, file.to);
-        finish(file.to, file.status);
+        finish(file.from, file.to, file.status);
         sys::check(::close(file.to.release()), "write", order_.to);
         file_.reset();
     }
@@ -124,16 +131,19 @@ std::uint64_t tree_copy::continue_file() {
 
 void tree_copy::copy_node(const std::string& name, const sys::file_status& status) {
     const int directory = target_.here().raw;
-    if (S_ISFIFO(status.st_mode)) {
-        sys::check(::mkfifoat(directory, name.c_str(), 0600), "copy", name);
-        return finish(sys::open(target_.here(), name, O_RDONLY | O_NONBLOCK), status);
+    if (S_ISLNK(status.st_mode)) {
+        auto link = sys::link_target(source_.here(), name);
+        if (!link) return;
+        if (sys::is_within(*link, order_.old_name)) link->replace(0, order_.old_name.size(), order_.new_name);
+        sys::check(::symlinkat(link->c_str(), directory, name.c_str()), "copy", name);
+    } else {
+        sys::check(::mknodat(directory, name.c_str(), status.st_mode & S_IFMT, status.st_rdev), "copy", name);
     }
-    auto link = sys::link_target(source_.here(), name);
-    if (!link) return;
-    if (sys::is_within(*link, order_.old_name)) link->replace(0, order_.old_name.size(), order_.new_name);
-    sys::check(::symlinkat(link->c_str(), directory, name.c_str()), "copy", name);
-    sys::check(::fchownat(directory, name.c_str(), order_.new_owner, order_.new_owner, AT_SYMLINK_NOFOLLOW),
+    sys::check(::fchownat(directory, name.c_str(), order_.new_owner.value_or(status.st_uid),
+                          order_.new_owner.value_or(status.st_gid), AT_SYMLINK_NOFOLLOW),
                "copy", name);
+    if (!S_ISLNK(status.st_mode))
+        sys::check(::fchmodat(directory, name.c_str(), status.st_mode & 07777, 0), "copy", name);
     const timespec times[] = {status.st_atim, status.st_mtim};
     sys::check(::utimensat(directory, name.c_str(), times, AT_SYMLINK_NOFOLLOW), "copy", name);
 }
@@ -142,10 +152,15 @@ void tree_copy::copy_entry(const std::string& name) {
     const auto status = sys::status_at(source_.here(), name);
     if (!status) return allow_for_change(name);
     if (!is_wanted(*status)) return;
+    // A new file finds out by itself whether its name is taken.
+    if ((order_.merges || !S_ISREG(status->st_mode)) && sys::status_at(target_.here(), name)) {
+        if (order_.merges && order_.merges(source_.here(), target_.here(), name))
+            enter(name, target::was_there);
+        return;
+    }
     if (S_ISREG(status->st_mode)) return begin_file(name);
-    if (sys::status_at(target_.here(), name)) return;
-    if (S_ISDIR(status->st_mode)) return enter(name);
-    if (S_ISLNK(status->st_mode) || S_ISFIFO(status->st_mode)) copy_node(name, *status);
+    if (S_ISDIR(status->st_mode)) return enter(name, target::is_new);
+    if (S_ISLNK(status->st_mode) || S_ISFIFO(status->st_mode) || !order_.new_owner) copy_node(name, *status);
 }
 
 bool tree_copy::step() {

@@ -179,7 +179,7 @@ private:
 
 bool list(const path& where, reach how_far, std::string_view after, const entry_visitor& visit,
           std::size_t expected_entries) {
-    const sys::acting_as owner{where.under().owner};
+    const sys::acting_as user{where.under().user};
     // One more entry shows that the page is not the last.
     const std::size_t max_keys = (expected_entries + 1) * (how_far == reach::whole_tree ? 2 : 1);
     return lister{where, open(where, O_RDONLY | O_DIRECTORY), how_far, after, max_keys}.run(visit);

@@ -1,6 +1,7 @@
 #include "sbx/files/operations.hpp"
 
 #include "sbx/files/location.hpp"
+#include "sbx/files/view_rules.hpp"
 #include "sbx/sys/directory.hpp"
 #include "sbx/sys/failure.hpp"
 #include "sbx/sys/identity.hpp"
@@ -54,7 +55,7 @@ public:
             sys::own(sys::try_open(directory(), found_.name, flags), "open", where_.shown());
         // A hard link can bring another's file into a home.
         if (const root& under = where_.under();
-            under.kind == boundary::home && under.owner && sys::status_of(file).st_uid != *under.owner) {
+            under.kind == boundary::home && under.user && sys::status_of(file).st_uid != under.user->uid) {
             sys::fail_invalid(fmt::format("cannot open {}: it does not belong to the sandbox",
                                           text::quoted(where_.shown())));
         }
@@ -112,8 +113,8 @@ std::expected<sys::file_status, int> describe(const path& where) {
             return with_readable_size(where, "", *status);
         return std::unexpected{errno};
     };
+    const sys::acting_as user{under.user};
     if (under.kind == boundary::none) return describe_at(sys::working_directory, name_on_machine(where));
-    const sys::acting_as owner{under.owner};
     const location found =
         locate(where, under.kind == boundary::workspace ? last_link::follow : last_link::keep);
     return describe_at(found.directory, found.name);
@@ -126,7 +127,7 @@ opened open(const path& where, int flags) {
 
 content read(const path& where, std::uint64_t offset, std::optional<std::uint64_t> length,
              std::size_t short_bytes) {
-    const sys::acting_as owner{where.under().owner};
+    const sys::acting_as user{where.under().user};
     // Merely opening a device or a FIFO has effects, so look first.
     const opener target{where};
     require_regular(target.look(), where);
@@ -153,7 +154,7 @@ content read(const path& where, std::uint64_t offset, std::optional<std::uint64_
 }
 
 std::string make_directory(const path& where) {
-    const sys::acting_as owner{where.under().owner};
+    const sys::acting_as user{where.under().user};
     const location found = locate(where, last_link::follow, parents::make);
     if (sys::status_at(found.directory, found.name)) return checked_directory(found, where);
     require_writable(where, sys::parent_of(found.real_path));
@@ -168,16 +169,18 @@ std::string make_directory(const path& where) {
 }
 
 std::string require_directory(const path& where) {
-    const sys::acting_as owner{where.under().owner};
+    const sys::acting_as user{where.under().user};
     return checked_directory(locate(where, last_link::follow), where);
 }
 
 move_outcome move(const path& from, const path& to) {
-    const sys::acting_as owner{from.under().owner};
+    const sys::acting_as user{from.under().user};
     const std::string operation = fmt::format("move {} to", text::quoted(from.shown()));
     const auto locate_entry = [&](const path& where, parents missing) {
         location found = locate(where, last_link::keep, missing);
-        if (found.name == "." || found.name == "..") sys::fail_with(EBUSY, operation, to.shown());
+        if (found.name == "." || found.name == ".." ||
+            (where.under().is_image && is_mount_point(found.directory, found.name)))
+            sys::fail_with(EBUSY, operation, to.shown());
         require_writable(where, sys::parent_of(found.real_path));
         return found;
     };

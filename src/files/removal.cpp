@@ -1,6 +1,7 @@
 #include "sbx/files/removal.hpp"
 
 #include "sbx/files/location.hpp"
+#include "sbx/files/view_rules.hpp"
 #include "sbx/sys/directory.hpp"
 #include "sbx/sys/failure.hpp"
 #include "sbx/sys/identity.hpp"
@@ -15,20 +16,22 @@ constexpr std::size_t entries_per_step = 256;
 
 }  // namespace
 
-removal::removal(sys::unique_fd directory, std::string shown, std::optional<uid_t> owner)
-    : cursor_{std::move(directory)}, shown_{std::move(shown)}, owner_{owner} {
+removal::removal(sys::unique_fd directory, std::string shown)
+    : cursor_{std::move(directory)}, shown_{std::move(shown)} {
     levels_.push_back({.all_read = true});
 }
 
 removal removal::of(const path& where, depth how_far) {
-    const sys::acting_as owner{where.under().owner};
+    const sys::acting_as user{where.under().user};
     location found = locate(where, last_link::keep);
     if (found.name == "." || found.name == "..") {
         sys::fail_invalid(fmt::format("cannot delete {}: it is the home, or the top of its tree",
                                       text::quoted(where.shown())));
     }
     require_writable(where, sys::parent_of(found.real_path));
-    removal started{std::move(found.directory), where.shown(), where.under().owner};
+    removal started{std::move(found.directory), where.shown()};
+    started.user_ = where.under().user;
+    started.is_in_image_ = where.under().is_image;
     const int error = started.remove_entry(found.name);
     if (error == ENOTEMPTY && how_far == depth::one_entry) {
         sys::fail_invalid(fmt::format("cannot delete {}: the directory is not empty; set recursive=1",
@@ -42,14 +45,13 @@ removal removal::of(const path& where, depth how_far) {
 
 removal removal::of_scratch(const std::string& real_path) {
     removal started{sys::open(sys::working_directory, sys::parent_of(real_path), O_PATH | O_DIRECTORY),
-                    real_path, std::nullopt};
+                    real_path};
     started.remove_or_queue(real_path.substr(real_path.rfind('/') + 1));
     return started;
 }
 
 removal removal::of_belongings(const std::string& real_path, std::set<uid_t> owners, sys::file_time since) {
-    removal started{sys::open(sys::working_directory, real_path, O_RDONLY | O_DIRECTORY), real_path,
-                    std::nullopt};
+    removal started{sys::open(sys::working_directory, real_path, O_RDONLY | O_DIRECTORY), real_path};
     started.sought_ = std::move(owners);
     started.since_ = since;
     started.is_search_ = true;
@@ -63,6 +65,7 @@ bool removal::remove_directory(const std::string& name) {
 
 // Gives errno. A mount point gives EBUSY, never ENOTEMPTY, which is what keeps a walk from crossing it.
 int removal::remove_entry(const std::string& name) {
+    if (is_in_image_ && is_mount_point(cursor_.here(), name)) return EBUSY;
     if (::unlinkat(cursor_.here().raw, name.c_str(), 0) == 0) return 0;
     if (errno == EISDIR && remove_directory(name)) return 0;
     return errno == EEXIST ? ENOTEMPTY : errno;
@@ -135,7 +138,7 @@ void removal::leave() {
 }
 
 bool removal::step() {
-    const sys::acting_as owner{owner_};
+    const sys::acting_as user{user_};
     for (std::size_t work = 0; work < entries_per_step && !levels_.empty(); ++work) {
         level& current = levels_.back();
         if (!current.all_read) {

@@ -108,9 +108,12 @@ void path::place_in_workspace(std::string_view text) {
 }
 
 void path::place_in_view(std::string_view text) {
-    strip_tilde(text);
+    const bool is_from_home = strip_tilde(text) && !root_->home.empty();
+    const std::string base = is_from_home            ? root_->home
+                             : text.starts_with('/') ? ""
+                                                     : root_->trees[0].visible;
     start_ = "/";
-    names_ = split_path(fmt::format("{}/{}", text.starts_with('/') ? "" : root_->trees[0].visible, text));
+    names_ = split_path(fmt::format("{}/{}", base, text));
     shown_ = whole();
 }
 

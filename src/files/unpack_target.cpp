@@ -33,7 +33,7 @@ void narrow(const location& member, mode_t added) {
 }  // namespace
 
 unpack_target::unpack_target(const path& where) : where_{where} {
-    const sys::acting_as owner{where.under().owner};
+    const sys::acting_as user{where.under().user};
     const location found = locate(where, last_link::follow, parents::make);
     if (const auto status = sys::status_at(found.directory, found.name)) {
         earlier_mode_ = status->st_mode;
@@ -46,7 +46,7 @@ unpack_target::unpack_target(const path& where) : where_{where} {
 }
 
 void unpack_target::restore_modes(std::span<const widened_directory> widened) const {
-    const sys::acting_as owner{where_.under().owner};
+    const sys::acting_as user{where_.under().user};
     // The archive chose the names, and may have made links. As in a chroot, none leads out of the directory.
     const root inside{.kind = boundary::view,
                       .view_top = std::make_shared<const sys::unique_fd>(sys::duplicate(directory_))};

@@ -46,7 +46,7 @@ upload::upload(path where, write_options options) : where_{std::move(where)}, op
         sys::fail_with(EFBIG, "write", where_.shown());
     if (under.kind == boundary::none && where_.shown().ends_with('/'))
         sys::fail_with(EISDIR, "write", where_.shown());
-    const sys::acting_as owner{under.owner};
+    const sys::acting_as user{under.user};
     target_ = locate(where_, last_link::follow, options_.missing);
     require_writable(where_, sys::parent_of(target_.real_path));
     existing_ = sys::status_at(target_.directory, target_.name);
@@ -90,7 +90,8 @@ sys::unique_fd upload::open_target(int flags) {
     }
     sys::check(file.raw(), "write", where_.shown());
     const sys::file_status status = sys::status_of(file);
-    if (!S_ISREG(status.st_mode) || status.st_uid != where_.under().owner.value_or(status.st_uid))
+    const root& under = where_.under();
+    if (!S_ISREG(status.st_mode) || (under.is_private && under.user && status.st_uid != under.user->uid))
         sys::fail_with(EPERM, "write", where_.shown());
     set_mode(file);
     return file;
@@ -106,7 +107,7 @@ void upload::set_mode(sys::fd_view file) const {
 void upload::require_permission(const sys::file_status& old) const {
     const root& under = where_.under();
     // Whoever states a mode means to change it, as the owner may.
-    if (options_.mode && old.st_uid == under.owner.value_or(::geteuid())) return;
+    if (options_.mode && old.st_uid == (under.user ? under.user->uid : ::geteuid())) return;
     if (under.new_owner && (old.st_mode & S_IWUSR) == 0) sys::fail_with(EACCES, "write", where_.shown());
     if (sys::is_write_protected(target_.directory, target_.name))
         sys::fail_with(errno, "write", where_.shown());
@@ -117,7 +118,10 @@ void upload::stage() {
     if (existing_ && existing_->st_blocks == 0 && is_kernel_file(target_.directory)) {
         method_ = method::kernel_file;
     } else {
-        method_ = existing_ && existing_->st_nlink > 1 ? method::copy_in_place : method::rename;
+        const bool inode_must_stay =
+            existing_ && (existing_->st_nlink > 1 ||
+                          (where_.under().is_image && is_mount_point(target_.directory, target_.name)));
+        method_ = inode_must_stay ? method::copy_in_place : method::rename;
         const mode_t mode = existing_ || options_.mode ? 0600 : where_.under().new_file_mode();
         // With no name, not even a crash leaves it behind.
         sink_ = sys::try_open(target_.directory, ".", O_RDWR | O_TMPFILE, mode);
@@ -188,7 +192,7 @@ void upload::overwrite(std::uint64_t size) {
 }
 
 void upload::commit(std::uint64_t body_bytes) {
-    const sys::acting_as owner{where_.under().owner};
+    const sys::acting_as user{where_.under().user};
     if (options_.truncate_to)
         sys::check(::ftruncate(sink_.raw(), static_cast<off_t>(*options_.truncate_to)), "truncate",
                    where_.shown());
@@ -219,7 +223,7 @@ void upload::commit(std::uint64_t body_bytes) {
 }
 
 void write(const path& where, const write_options& options, std::string_view bytes) {
-    const sys::acting_as owner{where.under().owner};
+    const sys::acting_as user{where.under().user};
     upload file{where, options};
     if (bytes.size() > file.max_bytes()) sys::fail_with(EFBIG, "write", where.shown());
     sys::write_at(file.sink(), bytes, file.offset(), where.shown());

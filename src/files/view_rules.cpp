@@ -33,10 +33,17 @@ bool is_kernel_file(sys::fd_view file) {
            std::ranges::contains(kernel_systems, static_cast<std::uint32_t>(system.f_type));
 }
 
+bool is_mount_point(sys::fd_view directory, const std::string& name) noexcept {
+    constexpr std::uint64_t mount_root = 0x2000;
+    struct statx status{};
+    return ::statx(directory.raw, name.c_str(), AT_SYMLINK_NOFOLLOW, 0, &status) == 0 &&
+           (status.stx_attributes & mount_root) != 0;
+}
+
 bool is_writable(const root& under, std::string_view directory) {
-    return under.kind != boundary::view || std::ranges::any_of(under.trees, [&](const tree& own) {
-               return sys::is_within(directory, own.visible);
-           });
+    return under.kind != boundary::view || under.is_image ||
+           std::ranges::any_of(under.trees,
+                               [&](const tree& own) { return sys::is_within(directory, own.visible); });
 }
 
 bool is_hidden(const root& under, std::string_view real_path) {
@@ -53,7 +60,7 @@ bool leads_to_a_tree(const root& under, std::string_view real_path) {
 bool is_on_usable_mount(const root& under, std::string_view real_path, sys::fd_view found) {
     if (under.kind != boundary::view) return true;
     const auto own = std::ranges::find(under.trees, real_path, &tree::visible);
-    if (own == under.trees.end()) return !is_kernel_file(found);
+    if (own == under.trees.end() || under.is_image) return !is_kernel_file(found);
     // A view's mounts come off when its keeper ends, and then the host's directory has that name.
     return sys::status_at(sys::working_directory, own->real).transform(sys::file_id::of) ==
            sys::file_id::of(sys::status_of(found));

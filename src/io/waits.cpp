@@ -74,4 +74,15 @@ task<bool> writable(socket& connection, deadline until) {
     return wait_on(connection, until, socket::wait_write);
 }
 
+task<std::unique_lock<mutex>> mutex::lock() {
+    while (is_locked_) co_await unlocked_.wait();
+    is_locked_ = true;
+    co_return std::unique_lock{*this, std::adopt_lock};
+}
+
+void mutex::unlock() {
+    is_locked_ = false;
+    unlocked_.notify();
+}
+
 }  // namespace sbx::io

@@ -62,7 +62,7 @@ private:
     }
 
     void handle(const spawn& wanted, packet& received) {
-        const launched child = launch(wanted, received.fds, confined_.for_each_command, server_);
+        const launched child = launch(wanted, received.fds, confined_, server_);
         received.fds.clear();
         has_children_ = has_children_ || child.pid > 0;
         if (child.outcome.failed == step::none) commands_[child.pid] = wanted.id;
@@ -74,6 +74,10 @@ private:
         const sys::unique_fd socket = sys::try_stream_socket(wanted.family);
         const sys::fd_view view = socket;
         tell(socket_opened{}, {&view, socket ? 1U : 0U});
+    }
+
+    void handle(const inspect_memory& /*wanted*/, packet& /*received*/) {
+        tell(memory_inspected{!confined_.image || confined_.image->holds_data_in_memory()});
     }
 
     void reap() {

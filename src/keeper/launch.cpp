@@ -23,7 +23,7 @@ namespace {
 struct plan {
     const spawn& wanted;
     std::span<const sys::unique_fd> fds;
-    const std::optional<confine::landlock::ruleset>& rules;
+    const confine::confinement& confined;
     sys::fd_view server;
     sys::identity who;
     std::vector<char*> argv;
@@ -82,7 +82,8 @@ long change_identity(const plan& todo) noexcept {
         if (limit.resource == RLIMIT_NPROC && confine::apply({RLIMIT_NPROC, limit.soft - 1, limit.hard}) < 0)
             return -1;
     }
-    return confine::become(todo.who);
+    return ::geteuid() == todo.who.uid ? 0
+                                       : confine::become(todo.who);  // Its keeper may have changed already.
 }
 
 // As execvp does, prefers "permission denied" to "not found", but only for a file that is there.
@@ -111,12 +112,18 @@ long try_programs(const plan& todo) noexcept {
     std::memcpy(todo.birth.data() + todo.birth.size() - sizeof pid, &pid, sizeof pid);
     require(step::session, send_short(todo.server, todo.birth));
 
-    if (todo.rules) require(step::confinement, todo.rules->enter());
+    const auto& users = todo.confined.users;
+    if (users) require(step::confinement, users->enter());
+    if (const auto& rules = todo.confined.for_each_command) require(step::confinement, rules->enter());
     require(step::descriptors, wire_descriptors(todo));
     require(step::descriptors, confirm_wanted());
     if (wanted.on_terminal) require(step::session, ::ioctl(STDIN_FILENO, TIOCSCTTY, 0));
     if (wanted.umask >= 0) ::umask(wanted.umask);
-    if (wanted.changes_identity) require(step::identity, change_identity(todo));
+    if (users) {
+        require(step::identity, confine::user_namespace::become(todo.who));
+    } else if (wanted.changes_identity) {
+        require(step::identity, change_identity(todo));
+    }
     for (const confine::resource_limit& limit : wanted.limits) require(step::limits, confine::apply(limit));
     for (const std::string& path : wanted.own_directories) ::mkdir(path.c_str(), S_IRWXU);
     if (!wanted.directory.empty() && ::chdir(wanted.directory.c_str()) < 0 && wanted.needs_directory)
@@ -137,17 +144,18 @@ long try_programs(const plan& todo) noexcept {
 }  // namespace
 
 launched launch(const spawn& wanted, std::span<const sys::unique_fd> fds,
-                const std::optional<confine::landlock::ruleset>& rules, sys::fd_view server) {
+                const confine::confinement& confined, sys::fd_view server) {
     if (fds.size() != wanted.targets.size()) return {.outcome = {wanted.id, step::descriptors, EMFILE}};
     plan todo{.wanted = wanted,
               .fds = fds,
-              .rules = rules,
+              .confined = confined,
               .server = server,
               .who = {wanted.uid, wanted.gid, wanted.groups},
               .argv = pointers_to(wanted.argv),
               .environment = pointers_to(wanted.environment),
               .programs = candidate_programs(wanted),
               .birth = wire::encode(report{born{wanted.id}})};
+    if (confined.users) todo.who = confined.users->inside(std::move(todo.who));
     const pid_t pid = start_child(todo);
     if (pid < 0) return {.outcome = {wanted.id, step::fork, errno}};
     return {pid, {wanted.id, todo.failed, todo.error}};

@@ -55,7 +55,7 @@ std::shared_ptr<outgoing> command::connect(launch_order& order) {
     };
 
     if (options_.terminal) {
-        terminal_ends ends = open_terminal(*options_.terminal);
+        terminal_ends ends = open_terminal(*options_.terminal, order.image_root.get());
         input_.open(sys::duplicate(ends.master), input::kind::terminal);
         hand_over(STDIN_FILENO, sys::duplicate(ends.slave));
         hand_over(STDOUT_FILENO, std::move(ends.slave));

@@ -19,15 +19,21 @@ void set_size(sys::fd_view master, terminal_size size) {
 
 }  // namespace
 
-terminal_ends open_terminal(terminal_size size) {
-    sys::unique_fd master = sys::try_open(sys::working_directory, "/dev/ptmx", O_RDWR | O_NONBLOCK);
+terminal_ends open_terminal(terminal_size size, const sys::unique_fd* image_root) {
+    constexpr int no_link = O_PATH | O_DIRECTORY | O_NOFOLLOW;
+    const sys::unique_fd terminals = image_root != nullptr
+                                         ? sys::open(sys::open(*image_root, "dev", no_link), "pts", no_link)
+                                         : sys::open(sys::working_directory, "/dev/pts", O_PATH);
+    sys::unique_fd master = image_root != nullptr
+                                ? sys::try_open(terminals, "ptmx", O_RDWR | O_NONBLOCK | O_NOFOLLOW)
+                                : sys::try_open(sys::working_directory, "/dev/ptmx", O_RDWR | O_NONBLOCK);
     if (!master && errno == ENOSPC) sys::fail(sys::cause::exhausted, "no terminal is free", ENOSPC);
     sys::check(master.raw(), "open", "/dev/ptmx");
     int number = 0;
     sys::check(::ioctl(master.raw(), TIOCSPTLCK, &number), "unlock a terminal");
     sys::check(::ioctl(master.raw(), TIOCGPTN, &number), "name a terminal");
     set_size(master, size);
-    return {std::move(master), sys::open(sys::working_directory, fmt::format("/dev/pts/{}", number), O_RDWR)};
+    return {std::move(master), sys::open(terminals, fmt::to_string(number), O_RDWR | O_NOFOLLOW)};
 }
 
 void input::open(sys::unique_fd end, kind what) {

@@ -1,5 +1,6 @@
 #include "sbx/process/keeper_link.hpp"
 
+#include "sbx/io/workers.hpp"
 #include "sbx/keeper/wire.hpp"
 
 #include <csignal>
@@ -14,6 +15,8 @@ keeper_link::keeper_link(supervisor& parent, const confine::policy& wanted, io::
 
 keeper_link::~keeper_link() {
     if (!ended_) parent_.keeper_pids.erase(pid_);
+    // Whoever lets go of an overlay last waits while the kernel frees all that it has cached.
+    if (view_root_) io::release_on_worker(std::const_pointer_cast<sys::unique_fd>(take_view_root()));
 }
 
 void keeper_link::spawn(const std::shared_ptr<child>& wanted, const std::shared_ptr<outgoing>& request) {
@@ -31,6 +34,13 @@ keeper_link::socket_answer keeper_link::ask_for_socket(int family) {
     channel_.send(
         std::make_shared<outgoing>(keeper::wire::encode(keeper::request{keeper::open_socket{family}})));
     return socket_answers_.emplace_back(std::make_shared<std::optional<sys::unique_fd>>());
+}
+
+void keeper_link::ask_about_memory() {
+    channel_.send(
+        std::make_shared<outgoing>(keeper::wire::encode(keeper::request{keeper::inspect_memory{}})));
+    memory_answer_.reset();
+    ++memory_questions_;
 }
 
 void keeper_link::receive(keeper::packet& received) {
@@ -94,6 +104,10 @@ void keeper_link::handle(const keeper::socket_opened& /*news*/, keeper::packet& 
     if (socket_answers_.empty()) return;
     *socket_answers_.front() = received.fds.empty() ? sys::unique_fd{} : std::move(received.fds[0]);
     socket_answers_.pop_front();
+}
+
+void keeper_link::handle(const keeper::memory_inspected& news, keeper::packet& /*received*/) {
+    if (--memory_questions_ == 0) memory_answer_ = news;
 }
 
 void keeper_link::end() {

@@ -1,7 +1,10 @@
 #include "sbx/process/keeper_slot.hpp"
 
+#include "sbx/io/workers.hpp"
 #include "sbx/sys/failure.hpp"
 #include "sbx/sys/log.hpp"
+
+#include <boost/scope/scope_exit.hpp>
 
 #include <csignal>
 
@@ -24,12 +27,12 @@ void keeper_slot::warm_up() {
 }
 
 task<> keeper_slot::ensure_keeper() {
-    while (recovering_) co_await changed_.wait();
+    while (recovering_ || changing_policy_) co_await changed_.wait();
     warm_up();
 }
 
 void keeper_slot::keeper_ended() {
-    if (!closed_ && link_->is_ready()) log::warn("keeper {} has died", link_->pid());
+    if (!closed_ && !changing_policy_ && link_->is_ready()) log::warn("keeper {} has died", link_->pid());
     if (!link_->has_processes()) return;
     left_orphans_ = true;
     if (closed_ || !own_uid_) return;
@@ -58,7 +61,7 @@ task<> keeper_slot::verify() {
         co_await ensure_keeper();
         co_await changed_.wait_for([this] { return link_->is_ready() || link_->has_ended(); },
                                    io::after(10s));
-        if (link_->is_ready()) co_return;
+        if (link_->is_ready() && !changing_policy_) co_return;
         if (link_->refusal()) std::rethrow_exception(link_->refusal());
     }
     sys::fail(sys::cause::exhausted, "cannot start a keeper");
@@ -80,6 +83,39 @@ task<sys::unique_fd> keeper_slot::open_socket(int family) {
     const keeper_link::socket_answer answer = link_->ask_for_socket(family);
     co_await changed_.wait_for([&] { return answer->has_value() || link_->has_ended(); }, io::after(5s));
     co_return std::move(*answer).value_or(sys::unique_fd{});
+}
+
+bool keeper_slot::is_at_rest() const noexcept {
+    if (closed_ || may_have_processes()) return false;
+    return !link_ || (link_->view_root().use_count() <= 1 && (link_->is_ready() || link_->has_ended()));
+}
+
+task<> keeper_slot::retire_keeper() {
+    sys::unique_fd exit_notice = sys::process_handle{keeper_pid()}.into_descriptor();
+    co_await io::offload([root = link_->take_view_root()]() mutable { root.reset(); });
+    link_->dismiss();
+    co_await changed_.wait_for([this] { return link_->has_ended(); });
+    if (!exit_notice) co_return;
+    io::descriptor exited = io::watch(std::move(exit_notice));  // Its socket closes before its mounts go.
+    co_await io::readable(exited, io::after(10s));
+}
+
+task<bool> keeper_slot::try_to_change_policy(confine::policy next) {
+    if (!is_at_rest()) co_return false;
+    changing_policy_ = true;
+    const boost::scope::scope_exit let_requests_in{[this] {
+        changing_policy_ = false;
+        changed_.notify();
+    }};
+    if (keeper_pid() != 0) {
+        link_->ask_about_memory();
+        co_await changed_.wait_for([this] { return link_->memory_answer() || link_->has_ended(); },
+                                   io::after(1s));
+        if (link_->memory_answer().value_or(keeper::memory_inspected{}).holds_data) co_return false;
+    }
+    if (link_) co_await io::shielded(retire_keeper());
+    policy_ = std::move(next);
+    co_return true;
 }
 
 task<> keeper_slot::close() {

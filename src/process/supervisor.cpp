@@ -21,36 +21,41 @@ supervisor::supervisor(confine::host_policy host, std::size_t output_budget_byte
     : budget{output_budget_bytes}, memory{std::make_shared<io::budget>(memory_budget_bytes)},
       host_{std::move(host)}, adopts_orphans_{keeper::adopt_orphans()} {
     child_signals_.add(SIGCHLD, io::asio::signal_set_base::flags::restart);
-    start_helper();
+    start_helper(host_.kind);
     reap();
 }
 
-void supervisor::start_helper() {
+void supervisor::start_helper(confine::separation kind) {
     keeper::socket_pair pair = keeper::make_socket_pair();
-    helper_pid_ = keeper::start_helper(pair.far_end);
-    helper_ = std::make_unique<channel>(
+    const pid_t pid = keeper::start_helper(pair.far_end);
+    auto link = std::make_unique<channel>(
         std::move(pair.server_end), [](keeper::packet&) {},
         [] { log::warn("the helper has died; the next keeper starts another"); });
-    helper_->send(std::make_shared<outgoing>(keeper::wire::encode(host_)));
+    confine::host_policy its_host = host_;
+    its_host.kind = kind;
+    link->send(std::make_shared<outgoing>(keeper::wire::encode(its_host)));
+    helpers_[kind] = {std::move(link), pid};
 }
 
-void supervisor::ask_helper(const keeper::helper_request& request, sys::unique_fd carried) {
-    if (!helper_->is_open()) start_helper();
+void supervisor::ask_helper(confine::separation kind, const keeper::helper_request& request,
+                            sys::unique_fd carried) {
+    if (!helpers_.contains(kind) || !helpers_[kind].link->is_open()) start_helper(kind);
     auto message = std::make_shared<outgoing>(keeper::wire::encode(request));
     message->fds.push_back(std::move(carried));
-    helper_->send(std::move(message));
+    helpers_[kind].link->send(std::move(message));
 }
 
 sys::unique_fd supervisor::start_keeper(const confine::policy& wanted) {
     keeper::socket_pair pair = keeper::make_socket_pair();
-    ask_helper(keeper::start_keeper{wanted}, std::move(pair.far_end));
+    ask_helper(wanted.maps_ids ? confine::separation::own_ids : host_.kind, keeper::start_keeper{wanted},
+               std::move(pair.far_end));
     return std::move(pair.server_end);
 }
 
 task<bool> supervisor::purge_once(keeper::purge_uid order, io::deadline until) {
     sys::pipe_ends finished = sys::make_pipe();
     sys::set_nonblocking(finished.read);
-    ask_helper(order, std::move(finished.write));
+    ask_helper(host_.kind, order, std::move(finished.write));
     io::descriptor answer = io::watch(std::move(finished.read));
     char done = 0;
     co_return co_await io::readable(answer, until) && ::read(answer.native_handle(), &done, 1) == 1;
@@ -84,7 +89,7 @@ task<bool> supervisor::signal_commands(int number) {
 
 std::set<pid_t> supervisor::own_processes() const {
     std::set<pid_t> pids = keeper_pids;
-    pids.insert(helper_pid_);
+    for (const auto& [kind, one] : helpers_) pids.insert(one.pid);
     return pids;
 }
 
@@ -94,10 +99,12 @@ void supervisor::reap() {
     });
     keeper::reap_children(keeper::on_stop::report_it, [this](pid_t pid, const keeper::exit_status& how) {
         if (WIFSTOPPED(how.status)) {
-            if (pid == helper_pid_ || keeper_pids.contains(pid)) ::kill(pid, SIGCONT);
+            if (own_processes().contains(pid)) ::kill(pid, SIGCONT);
             return;
         }
-        if (pid == helper_pid_) helper_pid_ = 0;
+        for (auto& [kind, one] : helpers_) {
+            if (one.pid == pid) one.pid = 0;
+        }
         const auto found = children.find(pid);
         if (const auto orphan = found == children.end() ? nullptr : found->second.lock()) {
             orphan->exit = how;

@@ -8,8 +8,9 @@ namespace sbx::sandbox {
 namespace {
 
 task<> copy_tree(sandbox& box, const files::path& from, const files::path& to, std::string_view operation) {
-    running cp =
-        co_await run_tool(box, "", {"cp", "-aT", "--", from.whole(), to.whole()}, {.merge_stderr = true});
+    running cp = co_await run_tool(
+        box, {.argv = {"cp", "-aT", "--", from.whole(), to.whole()}, .user = from.under().user_name},
+        {.merge_stderr = true});
     if (const auto complaint = co_await complaint_of(cp.output))
         fail_with_complaint(box, operation, *complaint);
 }
@@ -44,15 +45,6 @@ task<> move_by_copy(sandbox& box, const files::path& from, const files::path& to
 
 }  // namespace
 
-task<files::root> files_of_view(const sandbox& box) {
-    files::root view = box.root();
-    view.kind = files::boundary::view;
-    view.view_top = co_await box.keeper().view_root();
-    view.hidden = box.keeper().parent().host().hidden;
-    view.hidden.emplace_back("/dev");  // Commands may open a few devices there, and nothing else.
-    co_return view;
-}
-
 task<sys::file_status> stat_file(sandbox& box, const files::path& where) {
     std::expected<sys::file_status, int> status;
     co_await box.work([&] { status = files::describe(where); });
@@ -76,6 +68,23 @@ task<> move_file(sandbox& box, const files::path& from, const files::path& to) {
     files::move_outcome outcome{};
     co_await box.work([&] { outcome = files::move(from, to); });
     if (outcome != files::move_outcome::done) co_await io::shielded(move_by_copy(box, from, to));
+}
+
+task<std::optional<std::string>> list_files(sandbox& box, const files::path& where, files::reach how_far,
+                                            page_request page, files::entry_visitor visit) {
+    const auto walk = [&](std::string_view after, const files::entry_visitor& offer) {
+        return files::list(where, how_far, after, offer, page.limit);
+    };
+    std::optional<std::string> next;
+    co_await box.work([&] { next = read_page(page, walk, visit); });
+    static io::timer expiry{io::context()};
+    if (next && !page.cursor.empty()) {
+        expiry.expires_after(3s);
+        expiry.async_wait([](auto renewed) {
+            if (!renewed) io::spawn("listing", io::offload(files::forget_read_ahead));
+        });
+    }
+    co_return next;
 }
 
 task<std::uint64_t> write_file(sandbox& box, const files::path& where, files::write_options options,

@@ -83,7 +83,7 @@ process::launch_order plan_launch(exec_request& request, const profile& base, co
 
     require_passable(order.spawn);
 
-    if (base.uid) set_identity(order.spawn, {*base.uid, *base.uid, {}});
+    if (base.identity) set_identity(order.spawn, *base.identity);
     if (user && user->ids.uid != ::geteuid()) set_identity(order.spawn, user->ids);
     return order;
 }

@@ -11,6 +11,7 @@ namespace sbx::sandbox {
 namespace {
 
 constexpr std::uint64_t max_descriptors = 4096;
+constexpr std::uint64_t max_image_descriptors = 65536;
 constexpr std::uint64_t max_file_bytes = 8ULL << 30;
 
 confine::policy policy_of(const member& who, const std::vector<files::tree>& trees) {
@@ -23,7 +24,7 @@ confine::policy policy_of(const member& who, const std::vector<files::tree>& tre
     if (chosen.uses_host_tmp()) policy.writable = temporary_directories();
     for (const files::tree& tree : trees) policy.add_writable(tree.real, tree.visible);
     if (chosen.has_private_view()) {
-        policy.reads_image = true;
+        policy.reads_host = true;
         policy.account = who.account;
     }
     return policy;
@@ -46,6 +47,25 @@ environment environment_of(const member& who, const std::string& home, const env
     return env;
 }
 
+environment image_environment_of(const member& who, const environment& passed) {
+    environment of_image;
+    for (std::string_view value : who.image->config().env) {
+        if (!value.contains('=')) continue;
+        const std::string name{text::take_until(value, '=')};
+        of_image[name] = value;
+    }
+    environment env = who.chosen->env;
+    env.merge(of_image);
+    env.insert({{"PATH", std::string{keeper::system_path}},
+                {"HOSTNAME", who.id},
+                {"SBX_SANDBOX_ID", who.id},
+                {"SBX_PROXY_DIR", confine::image_proxy_directory}});
+    for (const auto& variable : passed) {
+        if (variable.first != "HOME") env.insert(variable);  // That comes with the user.
+    }
+    return env;
+}
+
 }  // namespace
 
 std::shared_ptr<sandbox> assemble(const member& who, std::vector<files::tree> trees,
@@ -61,15 +81,40 @@ std::shared_ptr<sandbox> assemble(const member& who, std::vector<files::tree> tr
                             resource_limit::fixed(RLIMIT_FSIZE, max_file_bytes),
                             resource_limit::fixed(RLIMIT_CORE, 0)},
                  .umask = who.chosen->uses_host_tmp() ? 0077 : 0022,
-                 .uid = who.uid,
+                 .identity = sys::identity::of(who.uid),
                  // `git clean` or `rm -rf` in the home takes them away.
                  .own_directories = {home + "/.tmp", sys::parent_of(proxy), proxy}};
     return std::make_shared<sandbox>(std::move(keeper),
                                      files::root{.kind = files::boundary::home,
                                                  .trees = std::move(trees),
-                                                 .owner = who.uid,
+                                                 .user = sys::identity::of(who.uid),
+                                                 .is_private = true,
                                                  .max_file_bytes = max_file_bytes},
                                      std::move(base));
+}
+
+std::shared_ptr<sandbox> assemble_from_image(const member& who, process::supervisor& parent,
+                                             const environment& passed) {
+    const images::settings& config = who.image->config();
+    confine::policy policy{.uid = who.uid,
+                           .network = who.chosen->network,
+                           .may_listen = who.chosen->listen,
+                           .private_view = true,
+                           .maps_ids = true,
+                           .max_tasks = who.chosen->max_procs,
+                           .image = who.image->mounts(who.id)};
+    return std::make_shared<sandbox>(
+        std::make_shared<process::keeper_slot>(parent, std::move(policy), who.uid),
+        files::root{.kind = files::boundary::view,
+                    .trees = {{.visible = config.working_directory}},
+                    .user = sys::identity::of_root_at(who.uid),
+                    .is_image = true},
+        profile{.env = image_environment_of(who, passed),
+                .directory = config.working_directory,
+                .limits = {confine::resource_limit::fixed(RLIMIT_NOFILE, max_image_descriptors),
+                           {RLIMIT_CORE, 0, RLIM_INFINITY}},
+                .umask = 0022,
+                .image_user = config.user});
 }
 
 }  // namespace sbx::sandbox

@@ -19,7 +19,7 @@ task<> fill(const files::tree& tree, const member& who, const member* source) {
                               ? theirs.begin()
                               : std::ranges::find(theirs, tree.visible, &files::tree::visible);
         if (twin != theirs.end())
-            order = {twin->real, tree.real, who.uid, source->uid, source->home(), who.home()};
+            order = {twin->real, tree.real, who.uid, source->uid, source->home(), who.home(), {}};
     }
     if (!order.old_owner && !std::ranges::contains(who.chosen->writable, tree.visible)) co_return;
     std::optional<files::tree_copy> copy;
@@ -32,9 +32,16 @@ task<> fill(const files::tree& tree, const member& who, const member* source) {
 
 }  // namespace
 
-pool::pool(process::supervisor& parent, homes directory, pool_options options)
+pool::pool(process::supervisor& parent, homes directory, std::expected<images::store, std::string> store,
+           pool_options options)
     : parent_{parent}, homes_{std::move(directory)}, options_{std::move(options)}, uids_{options_.uids},
-      unavailable_{known_obstacles(parent.host())} {}
+      unavailable_{known_obstacles(parent.host())} {
+    if (store) {
+        library_.emplace(parent, *std::move(store), options_.images);
+    } else {
+        unavailable_["images"] = store.error();
+    }
+}
 
 path_policy pool::path_context() const {
     return {parent_.host().hidden, homes_.path(), options_.token_file, options_.uids.killer()};
@@ -45,6 +52,7 @@ task<> pool::open() {
     co_await try_confinement(parent_, {});
     if (const std::string reason = co_await try_private_view(parent_); !reason.empty())
         unavailable_["private_view"] = unavailable_["writable"] = reason;
+    co_await open_library();
     try {
         check_features(options_.defaults, unavailable_);
         check_paths(options_.defaults, path_context());
@@ -69,6 +77,17 @@ task<> pool::build_one(member& who, const member* source, std::size_t batch_size
     co_await io::offload([&] { homes::make_own_directories(who.box->root().trees[0].real, who.uid); });
 }
 
+task<> pool::build_all(const batch& made, const member* source) {
+    if (made.empty()) co_return;
+    const std::optional<std::string>& image = made[0]->chosen->image;
+    images::image start;
+    if (image && source != nullptr) co_await copy_state(*source, start);
+    if (image && source == nullptr) start = *library().find(*image);
+    co_await io::for_each_index(made.size(), io::file_workers - 1, [&](std::size_t i) {
+        return image ? build_from_image(*made[i], start) : build_one(*made[i], source, made.size());
+    });
+}
+
 task<> pool::build(settings wanted, std::size_t count, batch& made) {
     const std::shared_ptr<member> source = wanted.from ? find(*wanted.from) : nullptr;
     if (wanted.from && !source) throw deleted();
@@ -86,9 +105,7 @@ task<> pool::build(settings wanted, std::size_t count, batch& made) {
     places_taken_ += made.size();
     std::exception_ptr failure;
     try {
-        co_await io::for_each_index(made.size(), io::file_workers - 1, [&](std::size_t i) {
-            return build_one(*made[i], source.get(), made.size());
-        });
+        co_await build_all(made, source.get());
         release_places(std::erase_if(made, [](const auto& who) { return who->uid == 0; }));
         // The start-up tried the plain policy. Anything more is tried now, once for the batch.
         if (!made.empty()) {
@@ -100,6 +117,7 @@ task<> pool::build(settings wanted, std::size_t count, batch& made) {
     } catch (...) {
         failure = std::current_exception();
     }
+    if (chosen->image) co_await library().collect_garbage();
     if (!failure) co_return;
     try {
         co_await tear_down_all(std::move(made), process::exit_reason::killed);

@@ -44,6 +44,11 @@ task<bool> pool::remove_shared_leftovers(const member& who) {
 task<> pool::clean_up(member& who, process::exit_reason why) {
     if (who.uid == 0) co_return;
     if (who.box) co_await who.box->close(why);
+    if (who.chosen->image) {  // Its namespaces took everything else with them.
+        who.image.reset();
+        co_await library().collect_garbage();
+        co_return library().ids().give_back(who.uid);
+    }
     const bool is_ours_alone = co_await remove_shared_leftovers(who);
     const io::worker_owned held{std::make_shared<std::vector<sys::unique_fd>>()};
     const bool is_gone = !who.chosen->has_private_view() && co_await io::offload([&] {
@@ -119,8 +124,11 @@ task<> pool::evict_when_idle(std::shared_ptr<member> who) {
 }
 
 task<> pool::until_empty_for(io::clock::duration timeout) {
-    while (places_taken_ > 0 || io::clock::now() < empty_since_ + timeout) {
-        co_await emptied_.wait(places_taken_ > 0 ? io::never : empty_since_ + timeout);
+    for (;;) {
+        const io::deadline idle_at =
+            std::max(empty_since_, library_ ? library_->idle_since() : empty_since_) + timeout;
+        if (places_taken_ == 0 && io::clock::now() >= idle_at) co_return;
+        co_await emptied_.wait(places_taken_ > 0 ? io::never : idle_at);
     }
 }
 

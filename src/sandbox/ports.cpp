@@ -16,8 +16,9 @@ namespace {
 
 constexpr auto connect_timeout = 10s;
 
-files::path socket_path(const sandbox& box, std::uint16_t port) {
-    return {box.root(), fmt::format("{}/{}.sock", proxy_directory, port)};
+files::path socket_path(const files::root& under, std::uint16_t port) {
+    return {under, fmt::format("{}/{}.sock",
+                               under.is_image ? confine::image_proxy_directory : proxy_directory, port)};
 }
 
 struct unix_attempt {
@@ -25,15 +26,15 @@ struct unix_attempt {
     bool backlog_is_full = false;
 };
 
-unix_attempt try_unix_socket(const files::path& where) try {
-    const sys::acting_as owner{where.under().owner};
+unix_attempt try_unix_socket(const files::path& where, const confine::policy& policy) try {
+    const sys::acting_as user{where.under().user};
     // Through the descriptor, so that it is the very inode that was checked.
     const sys::unique_fd node = files::open(where, O_PATH).file;
     const io::asio::local::stream_protocol::endpoint address{sys::proc_path(node)};
     sys::unique_fd socket = sys::own(sys::try_stream_socket(AF_UNIX), "make a socket");
     if (::connect(socket.raw(), address.data(), static_cast<socklen_t>(address.size())) < 0)
         return {.backlog_is_full = errno == EAGAIN};
-    if (sys::peer_uid(socket) != where.under().owner) return {};
+    if (!policy.owns(sys::peer_uid(socket).value_or(0))) return {};
     return {std::move(socket)};
 } catch (const sys::failure& error) {
     if (error.kind() == sys::cause::exhausted) throw;
@@ -41,11 +42,12 @@ unix_attempt try_unix_socket(const files::path& where) try {
 }
 
 task<std::optional<io::socket>> connect_unix(sandbox& box, std::uint16_t port) {
-    const files::path where = socket_path(box, port);
+    const files::root under = box.root().is_image ? co_await box.view() : box.root();
+    const files::path where = socket_path(under, port);
     for (const io::deadline give_up = io::after(connect_timeout); io::clock::now() < give_up;
          co_await io::sleep_for(5ms)) {
         unix_attempt attempt;
-        co_await box.work([&] { attempt = try_unix_socket(where); });
+        co_await box.work([&] { attempt = try_unix_socket(where, box.keeper().policy()); });
         if (attempt.socket) co_return io::adopt_socket(std::move(attempt.socket), AF_UNIX);
         if (!attempt.backlog_is_full) break;
     }
@@ -67,30 +69,29 @@ task<std::optional<io::socket>> connect_loopback(sandbox& box, std::uint16_t por
     co_return std::nullopt;
 }
 
-bool is_only_listener(uid_t uid, std::uint16_t port) {
+bool is_only_listener(const confine::policy& policy, std::uint16_t port) {
     const std::vector<uid_t> owners = sys::listener_uids(port);
-    return !owners.empty() && std::ranges::all_of(owners, [uid](uid_t owner) { return owner == uid; });
+    return !owners.empty() && std::ranges::all_of(owners, [&](uid_t owner) { return policy.owns(owner); });
 }
 
 std::string describe_port(const sandbox& box, std::uint16_t port) {
-    if (!box.root().owner) return fmt::format("nothing listens on loopback port {}", port);
     const confine::policy& policy = box.keeper().policy();
+    if (policy.uid == 0) return fmt::format("nothing listens on loopback port {}", port);
     const std::string tcp =
         policy.may_listen || policy.has_own_loopback() ? fmt::format("TCP port {} or ", port) : "";
     return fmt::format("nothing of this sandbox listens on {}the unix socket {}", tcp,
-                       socket_path(box, port).shown());
+                       socket_path(box.root(), port).shown());
 }
 
 task<std::optional<io::socket>> try_port(sandbox& box, std::uint16_t port) {
-    const std::optional<uid_t> uid = box.root().owner;
-    if (!uid) co_return co_await connect_loopback(box, port);
-    if (auto socket = co_await connect_unix(box, port)) co_return socket;
     const confine::policy& policy = box.keeper().policy();
+    if (policy.uid == 0) co_return co_await connect_loopback(box, port);
+    if (auto socket = co_await connect_unix(box, port)) co_return socket;
     if (policy.has_own_loopback()) co_return co_await connect_loopback(box, port);
-    if (!policy.may_listen || !is_only_listener(*uid, port)) co_return std::nullopt;
+    if (!policy.may_listen || !is_only_listener(policy, port)) co_return std::nullopt;
     auto socket = co_await connect_loopback(box, port);
     // Again, in case a sibling took the port in between.
-    if (socket && !is_only_listener(*uid, port)) socket.reset();
+    if (socket && !is_only_listener(policy, port)) socket.reset();
     co_return socket;
 }
 

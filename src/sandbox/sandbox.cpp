@@ -1,6 +1,5 @@
 #include "sbx/sandbox/sandbox.hpp"
 
-#include "sbx/confine/privileges.hpp"
 #include "sbx/sandbox/launch.hpp"
 #include "sbx/sys/failure.hpp"
 #include "sbx/text/strings.hpp"
@@ -8,25 +7,18 @@
 #include <boost/asio/bind_cancellation_slot.hpp>
 #include <boost/scope/scope_exit.hpp>
 
-#include <unistd.h>
-
 namespace sbx::sandbox {
 
 sys::failure deleted() {
     return {sys::cause::sandbox_deleted, "sandbox has been deleted"};
 }
 
-bool can_change_user() {
-    using enum confine::capability;
-    return confine::missing_capabilities({chown, setuid, setgid}).empty();
-}
-
 sandbox::sandbox(std::shared_ptr<process::keeper_slot> keeper, files::root root, profile base)
     : keeper_{std::move(keeper)}, root_{std::move(root)}, base_{std::move(base)},
       memory_{keeper_->parent().memory},
-      job_slots_{io::context(), root_.owner ? io::file_workers - 1U : SIZE_MAX} {
-    // One with an owner has neighbours, so it gets only a share of the workers and of the memory.
-    if (root_.owner) memory_ = std::make_shared<io::budget>(memory_->limit / 4, memory_.get());
+      job_slots_{io::context(), has_neighbours() ? io::file_workers - 1U : SIZE_MAX} {
+    // One with neighbours gets only a share of the workers and of the memory.
+    if (has_neighbours()) memory_ = std::make_shared<io::budget>(memory_->limit / 4, memory_.get());
 }
 
 sandbox::lease::lease(std::shared_ptr<sandbox> box, std::function<void()> on_close) : box_{std::move(box)} {
@@ -58,7 +50,8 @@ std::optional<running> sandbox::attach(const process::label& name) {
     return running{earlier, process::output_reader::successor(earlier->run)};
 }
 
-running sandbox::start(exec_request request, const std::optional<sys::account>& user) {
+running sandbox::start(exec_request request, const std::optional<sys::account>& user,
+                       std::shared_ptr<const sys::unique_fd> image_root) {
     require_open();
     if (auto attached = attach(request.name)) return *std::move(attached);
 
@@ -71,6 +64,7 @@ running sandbox::start(exec_request request, const std::optional<sys::account>& 
     add_implied_variables(request, inherited, user);
     const auto lent = saves_session ? lent_variables(request.env, inherited) : std::vector<lent_variable>{};
     process::launch_order order = plan_launch(request, base_, earlier, user);
+    order.image_root = std::move(image_root);
     std::shared_ptr<sys::unique_fd> state;
     if (saves_session) {
         state = std::make_shared<sys::unique_fd>(sys::make_memory_file({}));
@@ -94,22 +88,14 @@ running sandbox::start(exec_request request, const std::optional<sys::account>& 
     return started;
 }
 
-task<sys::account> sandbox::find_user(const std::string& name) {
-    if (base_.uid)
-        sys::fail_invalid("field 'user' is for dedicated mode; a pool sandbox has a uid of its own");
-    std::optional<sys::account> user;
-    co_await work([&] { user = sys::find_account(name); });
-    if (!user) sys::fail_invalid(fmt::format("user {} does not exist", text::quoted(name)));
-    if (user->ids.uid != ::geteuid() && !can_change_user())
-        sys::fail_invalid("field 'user' needs root: the server cannot become " + text::quoted(name));
-    co_return *std::move(user);
-}
-
 task<running> sandbox::run(exec_request request) {
     const bool survives_client = !request.name.id.empty();
     std::optional<sys::account> user;
     if (request.user) user = co_await find_user(*request.user);
-    running started = start(std::move(request), user);
+    if (!user && !knows_default_user_) co_await learn_default_user();
+    std::shared_ptr<const sys::unique_fd> image_root;
+    if (request.options.terminal && root_.is_image) image_root = co_await keeper_->view_root();
+    running started = start(std::move(request), user, std::move(image_root));
     try {
         co_await started.output.run().until_started();
     } catch (const sys::failure&) {
@@ -173,7 +159,7 @@ task<> sandbox::close(process::exit_reason why) {
     }
     co_await keeper_->close();
     // Only a home is about to be removed. Elsewhere, a hung volume must not hold up the exit.
-    while (jobs_ > 0 && root_.owner) co_await closing_.wait();
+    while (jobs_ > 0 && has_neighbours()) co_await closing_.wait();
 }
 
 }  // namespace sbx::sandbox

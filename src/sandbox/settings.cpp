@@ -65,6 +65,7 @@ void check_features(const settings& wanted, const obstacles& missing) {
         if (found != missing.end())
             sys::fail_invalid(fmt::format("this host cannot enforce {}: {}", request, found->second));
     };
+    if (wanted.image) require("images", "image");
     if (wanted.has_private_view()) require("private_view", "view \"private\"");
     if (wanted.uses_host_tmp()) require("shared_tmp", "shared_tmp");
     if (!wanted.writable.empty() && !wanted.has_private_view()) {

@@ -2,8 +2,11 @@
 
 #include "sbx/confine/privileges.hpp"
 #include "sbx/process/keeper_slot.hpp"
+#include "sbx/sandbox/image_copy.hpp"
 #include "sbx/sys/failure.hpp"
 #include "sbx/text/strings.hpp"
+
+#include <boost/scope/scope_exit.hpp>
 
 namespace sbx::sandbox {
 
@@ -31,6 +34,39 @@ task<std::string> try_private_view(process::supervisor& parent) {
         confine::missing_capabilities({confine::capability::sys_admin, confine::capability::net_admin});
     if (!missing.empty()) co_return fmt::format("the server lacks {}", text::join(missing, " and "));
     co_return co_await obstacle_to(parent, {.private_view = true});
+}
+
+std::expected<images::store, std::string> open_store(const std::string& path) {
+    using enum confine::capability;
+    const auto missing =
+        confine::missing_capabilities({sys_admin, net_admin, sys_ptrace, mknod, fsetid, setfcap});
+    if (!missing.empty())
+        return std::unexpected{fmt::format("the server lacks {}", text::join(missing, ", "))};
+    const auto explain = [&](const sys::failure& error) {
+        return fmt::format("SBX_STORE_DIR {}: {}", text::quoted(path), error.what());
+    };
+    try {
+        return images::store{path};
+    } catch (const images::newer_format& error) {
+        sys::fail_invalid(explain(error));
+    } catch (const sys::failure& error) {
+        return std::unexpected{explain(error)};
+    }
+}
+
+task<std::string> try_images(process::supervisor& parent, images::store& store, uid_t first_id) try {
+    const image_copy empty{store, {}, {}};
+    empty.make_directories();
+    const boost::scope::scope_exit tidy{[&parent] { parent.dismiss_image_helper(); }};
+    co_await try_confinement(parent, {.uid = first_id,
+                                      .network = confine::network_access::none,
+                                      .private_view = true,
+                                      .maps_ids = true,
+                                      .max_tasks = 1,
+                                      .image = empty.mounts("trial")});
+    co_return "";
+} catch (const sys::failure& error) {
+    co_return error.what();
 }
 
 }  // namespace sbx::sandbox

@@ -1,5 +1,6 @@
 #include "sbx/sandbox/uids.hpp"
 
+#include "sbx/confine/policy.hpp"
 #include "sbx/sys/directory.hpp"
 #include "sbx/sys/failure.hpp"
 #include "sbx/sys/identity.hpp"
@@ -9,22 +10,32 @@
 #include <thread>
 
 namespace sbx::sandbox {
+namespace {
+
+sys::unique_fd open_lock_file() {
+    return sys::open(sys::working_directory, sys::make_directories("/run", 0755) + "/sbx-server.lock",
+                     O_RDWR | O_CREAT | O_NOFOLLOW, 0600);
+}
+
+// One byte of the file for each uid, so that ranges conflict exactly when they overlap.
+bool set_lock(sys::fd_view file, short type, uid_t first, uid_t count) {
+    struct flock bytes{};
+    bytes.l_type = type;
+    bytes.l_start = first;
+    bytes.l_len = count;
+    if (::fcntl(file.raw, F_OFD_SETLK, &bytes) == 0) return true;
+    if (errno != EAGAIN && errno != EACCES) sys::fail_with(errno, "lock a range of uids");
+    return false;
+}
+
+}  // namespace
 
 uid_allocator::uid_allocator(uid_range range)
-    : range_{range},
+    : range_{range}, lock_{open_lock_file()},
       next_{range.first + static_cast<uid_t>(sys::random_number() % (range.last - range.first))} {
     const std::string shown = fmt::format("SBX_UID_RANGE {}-{}", range.first, range.last);
-    const std::string path = sys::make_directories("/run", 0755) + "/sbx-server.lock";
-    lock_ = sys::open(sys::working_directory, path, O_RDWR | O_CREAT | O_NOFOLLOW, 0600);
-    // One byte of the file for each uid, so that ranges conflict exactly when they overlap.
-    struct flock bytes{};
-    bytes.l_type = F_WRLCK;
-    bytes.l_start = range.first;
-    bytes.l_len = off_t{range.last} - range.first + 1;
-    if (::fcntl(lock_.raw(), F_OFD_SETLK, &bytes) < 0) {
-        if (errno != EAGAIN && errno != EACCES) sys::fail_with(errno, "lock", path);
+    if (!set_lock(lock_, F_WRLCK, range.first, range.last - range.first + 1))
         sys::fail_invalid(shown + " overlaps the uid range of another server that is running");
-    }
     // A server that has just crashed may have left one of its killers, which is about to end.
     for (int tries = 0; tries < 100 && sys::has_processes(range.killer()); ++tries)
         std::this_thread::sleep_for(std::chrono::milliseconds{10});
@@ -61,6 +72,29 @@ std::optional<uid_t> uid_allocator::take() {
 void uid_allocator::give_back(uid_t uid) {
     const std::scoped_lock lock{mutex_};
     used_.erase(uid);
+}
+
+id_block_allocator::id_block_allocator(uid_range range)
+    : first_{range.first}, count_{(range.last - range.first + 1) / confine::ids_per_sandbox},
+      lock_{open_lock_file()}, next_{static_cast<uid_t>(sys::random_number() % count_)} {}
+
+std::optional<uid_t> id_block_allocator::take() {
+    const std::scoped_lock lock{mutex_};
+    for (uid_t tried = 0; tried < count_; ++tried) {
+        const uid_t first = first_ + (std::exchange(next_, (next_ + 1) % count_) * confine::ids_per_sandbox);
+        if (used_.contains(first) || sys::is_claimed(first, confine::ids_per_sandbox) ||
+            !set_lock(lock_, F_WRLCK, first, confine::ids_per_sandbox))
+            continue;
+        used_.insert(first);
+        return first;
+    }
+    return std::nullopt;
+}
+
+void id_block_allocator::give_back(uid_t first) {
+    const std::scoped_lock lock{mutex_};
+    set_lock(lock_, F_UNLCK, first, confine::ids_per_sandbox);
+    used_.erase(first);
 }
 
 }  // namespace sbx::sandbox

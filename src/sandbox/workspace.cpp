@@ -144,7 +144,7 @@ task<> workspace::prepare(one_shot& run, run_setup setup) {
     profile base{.env = std::move(setup.env),
                  .directory = setup.workdir ? policy.writable.back() : own,
                  .limits = std::move(setup.limits)};
-    if (root_.new_owner) base.uid = root_.new_owner->first;
+    if (root_.new_owner) base.identity = sys::identity::of(root_.new_owner->first);
     base.env["HOME"] = base.env["TMPDIR"] = own;
     // The script lies elsewhere, and would not find the modules beside its data.
     if (setup.script && setup.workdir) base.env.emplace("PYTHONPATH", base.directory);

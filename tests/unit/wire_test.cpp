@@ -60,14 +60,14 @@ TEST(Wire, PoliciesArriveWhole) {
                                .readable = {"/r"},
                                .writable = {"/w"},
                                .private_view = true,
-                               .reads_image = true,
+                               .reads_host = true,
                                .binds = {{"/from", "/to"}},
                                .account = "me"};
     const confine::policy got = round_trip<helper_request>(start_keeper{sent}).policy;
     EXPECT_EQ(std::tie(got.uid, got.network, got.may_listen, got.private_view, got.account),
               std::tie(sent.uid, sent.network, sent.may_listen, sent.private_view, sent.account));
-    EXPECT_EQ(std::tie(got.readable, got.writable, got.reads_image),
-              std::tie(sent.readable, sent.writable, sent.reads_image));
+    EXPECT_EQ(std::tie(got.readable, got.writable, got.reads_host),
+              std::tie(sent.readable, sent.writable, sent.reads_host));
     EXPECT_EQ(got.binds.at(0).source + got.binds.at(0).target, "/from/to");
 
     const auto host = round_trip<confine::host_policy>(confine::host_policy{

@@ -40,6 +40,7 @@ struct dedicated_settings {
 struct pool_settings {
     token_settings access;
     std::string homes;
+    std::string store;
     int least_landlock_abi = 0;  // 0 only with --allow-unconfined.
     sandbox::pool_options options;
 };
@@ -69,6 +70,8 @@ struct settings {
 bool selects_grant_mode(const variables& env);
 listen_settings read_listen_settings(const variables& env);
 std::optional<uid_t> read_run_uid(const variables& env);
+std::string read_store_path(const variables& env);
+sandbox::image_options read_image_options(const variables& env);
 int usable_landlock_abi(const variables& env);
 int least_landlock_abi(const variables& env);
 

@@ -1,11 +1,24 @@
 #pragma once
 
+#include <openssl/sha.h>
+
 #include <string>
 #include <string_view>
 
 namespace sbx::auth {
 
-// Both give 32 raw bytes.
+// For bytes that come in parts.
+class sha256_stream {
+public:
+    sha256_stream() noexcept;
+    void add(std::string_view bytes) noexcept;
+    std::string finish();
+
+private:
+    SHA256_CTX state_{};
+};
+
+// These give 32 raw bytes.
 std::string sha256(std::string_view bytes);
 std::string hmac_sha256(std::string_view key, std::string_view message);
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "sbx/confine/fence.hpp"
+#include "sbx/confine/image_view.hpp"
 #include "sbx/confine/metadata_guard.hpp"
 #include "sbx/confine/path_rules.hpp"
 #include "sbx/confine/policy.hpp"
@@ -19,6 +20,11 @@ struct confinement {
 
     // The caller must answer its calls.
     std::optional<metadata_guard> guard;
+
+    // Each command must enter it.
+    std::optional<user_namespace> users;
+
+    std::optional<image_view> image;
 };
 
 // Applies a policy to the calling process, and so to all that it starts. Throws if any step fails.

@@ -14,6 +14,7 @@ namespace sbx::confine {
 enum class separation : std::uint8_t {
     none,        // Commands are as free as the server.
     own_uid,     // Each sandbox has a uid of its own.
+    own_ids,     // Each has a user namespace, with `ids_per_sandbox` uids and gids of its own.
     shared_uid,  // All commands have one uid, so Landlock alone stands between them.
 };
 
@@ -49,18 +50,41 @@ enum class network_plan : std::uint8_t { shared, own_loopback, cut };
 
 inline constexpr const char* private_home = "/home/sandbox";
 
+inline constexpr const char* image_proxy_directory = "/dev/proxy";
+inline constexpr uid_t ids_per_sandbox = 65536;
+
+// An overlay to be used as `/`. Its parts are named from `directory`, and have the ids that commands see.
+struct image_root {
+    std::string directory;
+    std::vector<std::string> layers;  // The topmost comes first.
+    std::string upper;
+    std::string work;
+    std::string host_name;
+    std::string working_directory;  // Made if it is missing.
+
+    bool operator==(const image_root&) const = default;
+    void fields(auto& visit) { visit(directory, layers, upper, work, host_name, working_directory); }
+};
+
 struct policy {
-    uid_t uid = 0;  // Only with `separation::own_uid`.
+    uid_t uid = 0;  // With `separation::own_uid`; or with `maps_ids`, the one that commands know as 0.
     network_access network = network_access::all;
     bool may_listen = false;
     std::vector<std::string> readable;
     std::vector<std::string> writable;  // As commands see them.
 
     bool private_view = false;
-    bool reads_image = false;  // Every name can be listed, and every file read but devices and hidden ones.
+    bool reads_host = false;  // Every name can be listed, and every file read but devices and hidden ones.
     std::vector<bind_mount> binds;  // Parents come first.
     std::string account;            // The name that the view's /etc/passwd gives to `uid`.
 
+    // Both need a private view.
+    bool maps_ids = false;        // It gets `separation::own_ids`, whatever the host's other sandboxes have.
+    std::uint64_t max_tasks = 0;  // Of all those ids together.
+    image_root image;             // In place of the host's files, and so of all the paths above.
+
+    bool has_image() const noexcept { return !image.upper.empty(); }
+    bool owns(uid_t id) const noexcept { return id >= uid && id - uid < (maps_ids ? ids_per_sandbox : 1); }
     void add_writable(const std::string& real, const std::string& visible) {
         writable.push_back(visible);
         if (private_view) binds.push_back({real, visible});
@@ -75,7 +99,8 @@ struct policy {
     bool has_own_loopback() const noexcept { return plan() == network_plan::own_loopback; }
     bool operator==(const policy&) const = default;
     void fields(auto& visit) {
-        visit(uid, network, may_listen, readable, writable, private_view, reads_image, binds, account);
+        visit(uid, network, may_listen, readable, writable, private_view, reads_host, binds, account,
+              maps_ids, max_tasks, image);
     }
 };
 

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace sbx::confine {
@@ -15,18 +16,35 @@ enum class capability : std::uint8_t {
     chown = 0,
     dac_override = 1,
     fowner = 3,
+    fsetid = 4,
     kill = 5,
     setgid = 6,
     setuid = 7,
+    setpcap = 8,
+    net_bind_service = 10,
     net_admin = 12,
-    sys_admin = 21
+    net_raw = 13,
+    sys_chroot = 18,
+    sys_ptrace = 19,
+    sys_admin = 21,
+    mknod = 27,
+    audit_write = 29,
+    setfcap = 31,
 };
+
+constexpr std::uint32_t bits_of(std::initializer_list<capability> some) noexcept {
+    std::uint32_t bits = 0;
+    for (const capability which : some) bits |= 1U << std::to_underlying(which);
+    return bits;
+}
 
 // The names, such as `CAP_KILL`, of those that this process lacks.
 std::vector<std::string> missing_capabilities(std::initializer_list<capability> needed);
 
-// Drops every other capability, and any chance of regaining one through exec.
 void keep_only(std::initializer_list<capability> kept);
+
+// From now on exec gives nothing: neither a setuid program's uid, nor a capability.
+void forbid_new_privileges();
 
 // Leaves no way back to root.
 void become_for_good(const sys::identity& who);

@@ -15,8 +15,12 @@ namespace sbx::confine::seccomp {
 // The calls that would let one sandbox reach another, or outlive itself.
 void close_gaps(const host_policy& host);
 
-// Sets RLIMIT_LOCKS, which that filter lets no command change. Safe in a vfork child.
+// That filter lets no command make these two calls. Safe in a vfork child.
 long set_lock_limit(const rlimit& limit) noexcept;
+long unshare_user_namespace() noexcept;
+
+// With `separation::own_ids` that filter leaves this out, for it matters only on the host's network.
+void limit_to_ordinary_sockets();
 
 enum class tcp_sockets : std::uint8_t { left_to_landlock, refused };
 

@@ -22,7 +22,7 @@ struct location {
 enum class last_link : std::uint8_t { follow, keep };
 enum class parents : std::uint8_t { must_exist, make };
 
-// The caller acts as the root's owner. In a home, a link that would have to be followed is an error.
+// The caller acts as the root's user. In a home, a link that would have to be followed is an error.
 location locate(const path& where, last_link last, parents missing = parents::must_exist);
 
 // For whoever is about to change what is in a directory, which is given by its `real_path`.

@@ -33,7 +33,7 @@ struct opened {
     std::string real_path;  // As in `location`.
 };
 
-// The caller acts as the root's owner. In a home, the result has been checked to be the owner's.
+// The caller acts as the root's user. In a home, the result has been checked to be the owner's.
 opened open(const path& where, int flags);
 
 // Each returns the directory's path with no link left in it, where there is a boundary.

@@ -44,7 +44,7 @@ private:
         std::vector<subdirectory> waiting;
     };
 
-    removal(sys::unique_fd directory, std::string shown, std::optional<uid_t> owner);
+    removal(sys::unique_fd directory, std::string shown);
     bool remove_directory(const std::string& name);
     int remove_entry(const std::string& name);
     void remove_or_queue(const std::string& name);
@@ -56,7 +56,8 @@ private:
 
     tree_cursor cursor_;
     std::string shown_;
-    std::optional<uid_t> owner_;
+    std::optional<sys::identity> user_;
+    bool is_in_image_ = false;
     bool is_search_ = false;
     std::set<uid_t> sought_;
     sys::file_time since_{};

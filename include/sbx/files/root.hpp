@@ -1,6 +1,7 @@
 #pragma once
 
 #include "sbx/sys/fd.hpp"
+#include "sbx/sys/identity.hpp"
 
 #include <cstdint>
 #include <limits>
@@ -27,20 +28,23 @@ struct tree {
 // What the file API of one sandbox can reach. Every operation in this layer may wait on a disk.
 struct root {
     boundary kind = boundary::none;
-    std::vector<tree> trees;     // Relative paths start at the first.
-    std::optional<uid_t> owner;  // Operations run with this uid's rights.
+    std::vector<tree> trees;               // Relative paths start at the first.
+    std::optional<sys::identity> user;     // Operations run with its rights.
+    std::optional<std::string> user_name;  // Where a client chose that user: how to ask for it on a command.
+    bool is_private = false;               // All files are that user's, and new ones are closed to others.
     std::uint64_t max_file_bytes = std::numeric_limits<off_t>::max();
-    std::string home;  // What `~` means where there is no boundary.
+    std::string home;  // What `~` means, if not the first tree.
 
-    // Where there is no owner: new files and directories are given to this uid and gid.
+    // Where there is no user: new files and directories are given to this uid and gid.
     std::optional<std::pair<uid_t, gid_t>> new_owner;
 
     // Only in a view: the commands' root directory, and the places in it that they may not read.
     std::shared_ptr<const sys::unique_fd> view_top;
     std::vector<std::string> hidden;
+    bool is_image = false;  // Then all of it is the sandbox's own, and its one tree has no `real` name.
 
-    mode_t new_file_mode() const noexcept { return owner ? 0600 : 0666; }
-    mode_t new_directory_mode() const noexcept { return owner ? 0700 : 0777; }
+    mode_t new_file_mode() const noexcept { return is_private ? 0600 : 0666; }
+    mode_t new_directory_mode() const noexcept { return is_private ? 0700 : 0777; }
 };
 
 // A client's path, placed under a root without touching the disk. Except in a workspace, `~` is the home.

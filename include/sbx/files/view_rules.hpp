@@ -12,6 +12,9 @@ namespace sbx::files {
 // Whether it is on /proc, /sys or their like, wherever that is mounted.
 bool is_kernel_file(sys::fd_view file);
 
+// The kernel protects a mount point only from those in its mount namespace, and a worker is not.
+bool is_mount_point(sys::fd_view directory, const std::string& name) noexcept;
+
 // Whether commands may change what is in this directory.
 bool is_writable(const root& under, std::string_view directory);
 

@@ -8,6 +8,7 @@
 #include <chrono>
 #include <functional>
 #include <memory>
+#include <mutex>
 
 // The one thread that owns all state. Everything here is for that thread only.
 //
@@ -73,6 +74,17 @@ public:
 private:
     timer timer_{context(), never};
     std::uint64_t notifications_ = 0;
+};
+
+// Lets tasks take turns at something that spans a wait.
+class mutex {
+public:
+    task<std::unique_lock<mutex>> lock();
+    void unlock();
+
+private:
+    event unlocked_;
+    bool is_locked_ = false;
 };
 
 }  // namespace sbx::io

@@ -1,10 +1,9 @@
 #pragma once
 
-#include "sbx/confine/landlock.hpp"
+#include "sbx/confine/confinement.hpp"
 #include "sbx/keeper/messages.hpp"
 #include "sbx/sys/fd.hpp"
 
-#include <optional>
 #include <span>
 
 namespace sbx::keeper {
@@ -16,6 +15,6 @@ struct launched {
 
 // Starts one command with vfork, and returns once it has called exec or given up.
 launched launch(const spawn& wanted, std::span<const sys::unique_fd> fds,
-                const std::optional<confine::landlock::ruleset>& rules, sys::fd_view server);
+                const confine::confinement& confined, sys::fd_view server);
 
 }  // namespace sbx::keeper

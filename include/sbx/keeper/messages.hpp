@@ -71,7 +71,10 @@ struct open_socket {
     void fields(auto& visit) { visit(family); }
 };
 
-using request = std::variant<spawn, open_socket>;
+// Asks whether an image sandbox would lose anything if its keeper ended, besides its processes.
+struct inspect_memory {};
+
+using request = std::variant<spawn, open_socket, inspect_memory>;
 
 // ---- From a keeper to the server.
 
@@ -139,7 +142,13 @@ struct reaped {
 // Carries the socket, unless it could not be made.
 struct socket_opened {};
 
-using report = std::variant<ready, refused, born, started, reaped, socket_opened>;
+struct memory_inspected {
+    bool holds_data = true;
+
+    void fields(auto& visit) { visit(holds_data); }
+};
+
+using report = std::variant<ready, refused, born, started, reaped, socket_opened, memory_inspected>;
 
 exit_status exit_status_from(int status, const rusage& usage) noexcept;
 

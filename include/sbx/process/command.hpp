@@ -45,6 +45,7 @@ struct run_options {
 struct launch_order {
     keeper::spawn spawn;  // The command fills in the mark and the descriptors.
     std::vector<std::pair<int, sys::unique_fd>> extra_fds;  // In rising order.
+    std::shared_ptr<const sys::unique_fd> image_root;       // For a terminal in an image sandbox.
 };
 
 [[noreturn]] void refuse_to_spawn(const keeper::spawn& wanted, sys::cause kind, std::string_view why,

@@ -16,7 +16,9 @@ struct terminal_ends {
     sys::unique_fd master;
     sys::unique_fd slave;
 };
-terminal_ends open_terminal(terminal_size size);
+
+// One of the host's, or of the image whose root is given.
+terminal_ends open_terminal(terminal_size size, const sys::unique_fd* image_root);
 
 // The writing end of a command's stdin.
 class input {

@@ -35,6 +35,11 @@ public:
     using socket_answer = std::shared_ptr<std::optional<sys::unique_fd>>;
     socket_answer ask_for_socket(int family);
 
+    void ask_about_memory();
+    const std::optional<keeper::memory_inspected>& memory_answer() const noexcept { return memory_answer_; }
+
+    std::shared_ptr<const sys::unique_fd> take_view_root() noexcept { return std::move(view_root_); }
+
     void read_reports() { channel_.receive(); }
 
     // Tells it to kill what is left, and exit.
@@ -53,6 +58,7 @@ private:
     void handle(const keeper::started& news, keeper::packet& received);
     void handle(const keeper::reaped& news, keeper::packet& received);
     void handle(const keeper::socket_opened& news, keeper::packet& received);
+    void handle(const keeper::memory_inspected& news, keeper::packet& received);
     void update(keeper::mark id, const std::function<void(child&)>& change);
     void end();
 
@@ -63,6 +69,8 @@ private:
     std::map<keeper::mark, pending_child> children_;
     std::weak_ptr<child> latest_;
     std::list<socket_answer> socket_answers_;
+    std::optional<keeper::memory_inspected> memory_answer_;
+    int memory_questions_ = 0;  // Not answered yet.
     std::shared_ptr<const sys::unique_fd> view_root_;
     std::exception_ptr refusal_;
     pid_t pid_ = 0;

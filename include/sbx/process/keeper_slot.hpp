@@ -57,6 +57,13 @@ public:
     // A TCP socket in the keeper's network namespace; empty if there is none to be had.
     task<sys::unique_fd> open_socket(int family);
 
+    // No process runs, and no request holds the view.
+    bool is_at_rest() const noexcept;
+
+    // If it is at rest and its image's layers hold all its data, unmounts them, and returns true. The next
+    // keeper then has the new policy. Requests that come meanwhile wait.
+    task<bool> try_to_change_policy(confine::policy next);
+
     // Returns once no process of the sandbox is left. It does not depend on a keeper that answers.
     task<> close();
 
@@ -65,6 +72,7 @@ private:
     std::vector<pid_t> adopters() const;
     sys::process_tree whole_tree() const;
     task<> kill_all();
+    task<> retire_keeper();
     void keeper_ended();
     static task<> recover(std::shared_ptr<keeper_slot> self);
 
@@ -75,6 +83,7 @@ private:
     io::event changed_;
     std::unique_ptr<keeper_link> link_;
     bool recovering_ = false;
+    bool changing_policy_ = false;
     bool left_orphans_;
     bool closed_ = false;
 };

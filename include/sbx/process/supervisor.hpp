@@ -34,13 +34,16 @@ public:
     // Gives the server's end of the new keeper's socket.
     sys::unique_fd start_keeper(const confine::policy& wanted);
 
+    // Ends the helper of sandboxes that map ids, until the next is started.
+    void dismiss_image_helper() { helpers_.erase(confine::separation::own_ids); }
+
     // Returns once the uid has no SysV object, and no process if it was to kill them. Throws if some stay.
     task<> purge(keeper::purge_uid order);
 
     // Signals the processes of every sandbox. Returns whether any may be alive.
     task<bool> signal_commands(int number);
 
-    // The helper and the keepers.
+    // The helpers and the keepers.
     std::set<pid_t> own_processes() const;
 
     // If not, orphans pass to the init, and only their marks tell whose they are.
@@ -56,15 +59,19 @@ public:
     command_totals totals;
 
 private:
-    void start_helper();
-    void ask_helper(const keeper::helper_request& request, sys::unique_fd carried);
+    struct helper {
+        std::unique_ptr<channel> link;
+        pid_t pid = 0;
+    };
+
+    void start_helper(confine::separation kind);
+    void ask_helper(confine::separation kind, const keeper::helper_request& request, sys::unique_fd carried);
     task<bool> purge_once(keeper::purge_uid order, io::deadline until);
     void reap();
 
     confine::host_policy host_;
     io::asio::basic_signal_set<io::executor> child_signals_{io::context()};
-    std::unique_ptr<channel> helper_;
-    pid_t helper_pid_ = 0;
+    std::map<confine::separation, helper> helpers_;  // Each kind has a seccomp filter of its own.
     bool adopts_orphans_;
 };
 

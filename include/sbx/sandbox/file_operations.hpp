@@ -5,13 +5,11 @@
 #include "sbx/files/removal.hpp"
 #include "sbx/files/upload.hpp"
 #include "sbx/io/byte_source.hpp"
+#include "sbx/sandbox/paging.hpp"
 #include "sbx/sandbox/sandbox.hpp"
 
 // What every protocol does with a sandbox's files.
 namespace sbx::sandbox {
-
-// The files of a private view, as its commands see them. Good for one request: the view ends with its keeper.
-task<files::root> files_of_view(const sandbox& box);
 
 task<sys::file_status> stat_file(sandbox& box, const files::path& where);
 task<> make_directory(sandbox& box, const files::path& where);
@@ -22,17 +20,9 @@ task<> move_file(sandbox& box, const files::path& from, const files::path& to);
 task<std::uint64_t> write_file(sandbox& box, const files::path& where, files::write_options options,
                                io::byte_source& body);
 
-inline constexpr std::size_t max_page_entries = 50'000;
-
-struct page_request {
-    files::reach how_far = files::reach::one_directory;
-    std::string cursor;
-    std::size_t limit = max_page_entries;
-};
-
 // `visit` runs on a worker. Returns the next page's cursor, if there is more.
-task<std::optional<std::string>> list_files(sandbox& box, const files::path& where, page_request page,
-                                            files::entry_visitor visit);
+task<std::optional<std::string>> list_files(sandbox& box, const files::path& where, files::reach how_far,
+                                            page_request page, files::entry_visitor visit);
 
 enum class compression : std::uint8_t { none, gzip };
 
@@ -40,7 +30,7 @@ enum class compression : std::uint8_t { none, gzip };
 task<std::string> pack_archive(sandbox& box, const files::path& where, compression method,
                                std::function<task<>(std::string_view)> send);
 
-// gzip is also known by its first bytes. Returns the body's size.
+// gzip and zstd are also known by their first bytes. Returns the body's size.
 task<std::uint64_t> unpack_archive(sandbox& box, const files::path& where, compression method,
                                    io::byte_source& body);
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "sbx/files/root.hpp"
+#include "sbx/sandbox/image_copy.hpp"
 #include "sbx/sandbox/sandbox.hpp"
 #include "sbx/sandbox/settings.hpp"
 
@@ -16,11 +17,12 @@ struct member {
     std::string id;
     std::string token;
     std::string account;  // What its commands call their user.
-    uid_t uid = 0;        // 0 until it has one.
+    uid_t uid = 0;        // 0 until it has one. With an image, the first of its ids.
     std::shared_ptr<const settings> chosen;
     std::chrono::system_clock::time_point created_at = std::chrono::system_clock::now();
     sys::file_time owns_files_since = sys::file_clock_now();
     std::shared_ptr<sandbox> box;
+    std::shared_ptr<image_copy> image;
 
     const std::string& home() const noexcept { return box->root().trees[0].visible; }
 };
@@ -30,5 +32,7 @@ using members = std::map<std::string, std::shared_ptr<member>, std::less<>>;
 // Turns a member's settings into its policy, its file root and its commands' profile.
 std::shared_ptr<sandbox> assemble(const member& who, std::vector<files::tree> trees,
                                   process::supervisor& parent, const environment& passed);
+std::shared_ptr<sandbox> assemble_from_image(const member& who, process::supervisor& parent,
+                                             const environment& passed);
 
 }  // namespace sbx::sandbox

@@ -2,6 +2,7 @@
 
 #include "sbx/process/command.hpp"
 #include "sbx/process/table.hpp"
+#include "sbx/sys/identity.hpp"
 
 #include <map>
 #include <optional>
@@ -38,7 +39,8 @@ struct profile {
     bool may_lose_directory = false;  // If it cannot be entered, commands start in the server's.
     std::vector<confine::resource_limit> limits;
     int umask = -1;
-    std::optional<uid_t> uid;
+    std::optional<sys::identity> identity;
+    std::optional<std::string> image_user;     // Only in an image sandbox: who runs a command by default.
     std::vector<std::string> own_directories;  // Made again before each command, parents first.
 };
 

@@ -52,6 +52,11 @@ public:
     // Returns once the command runs. A request with the id of an earlier one attaches to that instead.
     task<running> run(exec_request request);
 
+    // Its files as commands see them. Good for one request: a view ends with its keeper. In an image, the
+    // first has root's rights.
+    task<files::root> view();
+    task<files::root> files_as(std::optional<std::string> user = std::nullopt);
+
     // Runs a job on a worker. Closing waits for jobs and refuses new ones, so none can outlive the files.
     task<> work(std::function<void()> job);
 
@@ -69,13 +74,18 @@ public:
     std::function<void()> on_command = [] {};
 
 private:
+    bool has_neighbours() const noexcept { return keeper_->policy().uid != 0; }
     task<sys::account> find_user(const std::string& name);
-    running start(exec_request request, const std::optional<sys::account>& user);
+    task<sys::account> find_image_user(const std::string& name);
+    task<> learn_default_user();
+    running start(exec_request request, const std::optional<sys::account>& user,
+                  std::shared_ptr<const sys::unique_fd> image_root);
     std::optional<running> attach(const process::label& name);
 
     std::shared_ptr<process::keeper_slot> keeper_;
     files::root root_;
     profile base_;
+    bool knows_default_user_ = !base_.image_user;
     process::table commands_;
     sessions sessions_;
     std::list<std::function<void()>> leases_;

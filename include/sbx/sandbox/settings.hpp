@@ -19,7 +19,9 @@ struct settings {
     std::uint64_t max_mem_mb = 2048;
     std::uint64_t idle_timeout_secs = 0;  // 0: never.
     confine::network_access network = confine::network_access::all;
+    bool network_is_chosen = false;  // If not, it is the default of its kind of sandbox.
     std::optional<std::string> from;
+    std::optional<std::string> image;
     std::vector<std::string> read_paths;
     std::vector<std::string> writable;
     bool shared_tmp = false;

@@ -40,4 +40,27 @@ private:
     uid_t next_;
 };
 
+// systemd leaves these to nobody, and they lie above what /etc/subuid and Kubernetes hand out.
+inline constexpr uid_range default_image_ids{1'879'048'192, 2'147'352'575};
+
+// Hands out blocks of `confine::ids_per_sandbox` in the same way. Each is locked by itself, so servers can
+// share a range.
+class id_block_allocator {
+public:
+    explicit id_block_allocator(uid_range range);
+
+    // The first id of a block that no account, sandbox or server has a part of.
+    std::optional<uid_t> take();
+
+    void give_back(uid_t first);
+
+private:
+    uid_t first_;
+    uid_t count_;
+    sys::unique_fd lock_;
+    std::mutex mutex_;
+    std::set<uid_t> used_;
+    uid_t next_;
+};
+
 }  // namespace sbx::sandbox

@@ -16,6 +16,9 @@ public:
     // The process group that it leads.
     bool signal_group(int number) const noexcept;
 
+    // Becomes readable once it has ended, and has let go of all that it held. May be empty.
+    unique_fd into_descriptor() && noexcept { return std::move(held_); }
+
 private:
     pid_t pid_ = 0;
     unique_fd held_;

@@ -77,7 +77,7 @@ task<> list(file_call& asked) {
         return true;
     };
     // This API has no pages, and a part must not pass for the whole.
-    if (co_await sandbox::list_files(asked.base, asked.where, {}, add)) {
+    if (co_await sandbox::list_files(asked.base, asked.where, files::reach::one_directory, {}, add)) {
         sys::fail(sys::cause::too_large,
                   fmt::format("cannot list {}: it has more than the limit of {} entries",
                               text::quoted(asked.where.shown()), sandbox::max_page_entries));

@@ -1,5 +1,7 @@
 #include "sbx/api/native/create_fields.hpp"
 
+#include "sbx/images/image.hpp"
+
 #include <variant>
 
 namespace sbx::api {
@@ -26,6 +28,7 @@ constexpr create_field create_fields[] = {
     {"env", &settings::env, shown_to::nobody},
     {"from", &settings::from},
     {"idle_timeout_secs", &settings::idle_timeout_secs, shown_to::inspector, 0, 1'000'000'000},
+    {"image", &settings::image},
     {"listen", &settings::listen},
     {"max_mem_mb", &settings::max_mem_mb, shown_to::inspector, 1, 1 << 20},
     {"max_procs", &settings::max_procs, shown_to::inspector, 1, 4096},
@@ -70,6 +73,30 @@ void parse_field(const json_fields& body, const create_field& field, Value& into
     }
 }
 
+// An image takes the place of all that the other kinds of sandbox choose about their files.
+void settle_kind(const json_fields& body, settings& chosen,
+                 const std::optional<std::string>& inherited_image) {
+    if (chosen.image == "") chosen.image.reset();
+    if (chosen.from &&
+        chosen.image.transform(images::short_name) != inherited_image.transform(images::short_name))
+        body.refuse("image", "cannot differ from that of the sandbox in 'from'");
+    if (chosen.image) {
+        for (const std::string_view name : {"read_paths", "shared_tmp", "view", "writable"}) {
+            if (body.has(name))
+                body.refuse(name, "does not go with 'image', which gives a sandbox all its files");
+        }
+        images::short_name(*chosen.image);
+        chosen.read_paths = chosen.writable = {};
+        chosen.shared_tmp = false;
+        chosen.view = sandbox::view_kind::own;
+    } else if (inherited_image && !body.has("view")) {
+        chosen.view = sandbox::view_kind::shared;
+    }
+    chosen.network_is_chosen = chosen.network_is_chosen || body.has("network");
+    if (!chosen.network_is_chosen)
+        chosen.network = chosen.image ? confine::network_access::none : confine::network_access::all;
+}
+
 }  // namespace
 
 std::string_view name_of(confine::network_access network) noexcept {
@@ -81,6 +108,7 @@ settings parse_settings(const json_fields& body, settings base) {
     for (const create_field& field : create_fields) names.push_back(field.name);
     body.allow_only(names);
     base.from.reset();
+    const std::optional<std::string> inherited_image = base.image;
     sandbox::environment inherited = std::exchange(base.env, {});
     for (const create_field& field : create_fields) {
         if (body.has(field.name))
@@ -90,6 +118,7 @@ settings parse_settings(const json_fields& body, settings base) {
     std::size_t env_bytes = 0;
     for (const auto& [name, value] : base.env) env_bytes += name.size() + value.size();
     if (env_bytes > max_env_bytes) body.refuse("env", "is larger than 64 KiB");
+    settle_kind(body, base, inherited_image);
     if (!base.has_private_view() && !body.has("writable"))
         base.writable.clear();  // It came with the source's view.
     return base;

@@ -9,7 +9,6 @@ namespace {
 constexpr std::size_t short_read_bytes = 64 << 10;
 constexpr std::uint64_t default_page_entries = 10'000;
 constexpr std::size_t usual_entry_bytes = 200;
-constexpr std::size_t max_page_bytes = 32 << 20;  // Beyond this: the page ends early.
 
 // Exactly these keys: one more breaks the real client. Spelled out, because a listing writes many.
 void write_file_entry(std::string& out, std::string_view directory, std::string_view name,
@@ -46,12 +45,23 @@ sandbox::compression named_compression(const call& current) {
 
 task<files::path> named_path(call& current, std::string_view parameter = "path") {
     const std::string text = current.query.required(parameter);
-    if (current.box->keeper().policy().private_view && !current.view)
-        current.view = co_await sandbox::files_of_view(*current.box);
+    auto user = current.query.text("user");
+    if (user && user->contains('\0')) sys::fail_invalid("parameter 'user' holds a NUL byte");
+    if ((user || current.box->keeper().policy().private_view) && !current.view)
+        current.view = co_await current.box->files_as(std::move(user));
     co_return files::path{current.view ? *current.view : current.box->root(), text};
 }
 
 }  // namespace
+
+task<sandbox::page_request> named_page(call& current) {
+    sandbox::page_request asked{current.query.text("after").value_or(""),
+                                current.query.count("limit").value_or(default_page_entries)};
+    if (asked.limit == 0 || asked.limit > sandbox::max_page_entries)
+        sys::fail_invalid(fmt::format("parameter 'limit' must be from 1 to {}", sandbox::max_page_entries));
+    co_await current.request.memory().grow_to(asked.limit * usual_entry_bytes);
+    co_return asked;
+}
 
 task<> read_file(call& current) {
     const files::path where = co_await named_path(current);
@@ -73,20 +83,15 @@ task<> write_file(call& current) {
 
 task<> list_files(call& current) {
     const files::path where = co_await named_path(current);
-    const sandbox::page_request asked{current.query.flag("recursive").value_or(false)
-                                          ? files::reach::whole_tree
-                                          : files::reach::one_directory,
-                                      current.query.text("after").value_or(""),
-                                      current.query.count("limit").value_or(default_page_entries)};
-    if (asked.limit == 0 || asked.limit > sandbox::max_page_entries)
-        sys::fail_invalid(fmt::format("parameter 'limit' must be from 1 to {}", sandbox::max_page_entries));
-    co_await current.request.memory().grow_to(asked.limit * usual_entry_bytes);
+    const auto how_far = current.query.flag("recursive").value_or(false) ? files::reach::whole_tree
+                                                                         : files::reach::one_directory;
+    const sandbox::page_request asked = co_await named_page(current);
     const std::string directory = where.shown() + (where.shown().ends_with('/') ? "" : "/");
     std::string out;
     text::json_object page{out};
     page.key("entries") += '[';
     const auto next = co_await sandbox::list_files(
-        *current.box, where, asked, [&](std::string_view name, const sys::file_status& status) {
+        *current.box, where, how_far, asked, [&](std::string_view name, const sys::file_status& status) {
             if (out.size() > max_page_bytes) return false;
             if (out.back() != '[') out += ',';
             write_file_entry(out, directory, name, name, status);

@@ -31,6 +31,10 @@ const sandbox::member& require(const std::shared_ptr<sandbox::member>& who, std:
 
 }  // namespace
 
+const sandbox::member& named_member(const call& current) {
+    return require(current.member, current.captured[0]);
+}
+
 task<> create_sandboxes(call& current) {
     sandbox::pool& pool = *current.host.pool;
     const json_fields body = co_await read_json(current.request);
@@ -65,7 +69,7 @@ task<> delete_sandboxes(call& current) {
 }
 
 task<> get_sandbox(call& current) {
-    const sandbox::member& who = require(current.member, current.captured[0]);
+    const sandbox::member& who = named_member(current);
     const sandbox::usage used = co_await sandbox::measure(who);
     std::string out;
     write_member(out, who, current.host, shown_to::inspector, used);
@@ -73,7 +77,7 @@ task<> get_sandbox(call& current) {
 }
 
 task<> get_sandbox_token(call& current) {
-    const sandbox::member& who = require(current.member, current.captured[0]);
+    const sandbox::member& who = named_member(current);
     co_await current.request.respond(text::json_of("id", who.id, "token", who.token));
 }
 

@@ -1,5 +1,6 @@
 #include "sbx/api/native/service.hpp"
 
+#include "sbx/api/native/handlers.hpp"
 #include "sbx/api/open_access.hpp"
 #include "sbx/auth/crypto.hpp"
 #include "sbx/text/json_writer.hpp"
@@ -94,15 +95,18 @@ task<> token_service::handle(http::exchange& request) {
     co_await chosen.handle(current);
 }
 
-http::refusal token_service::describe(const sys::failure& error) const {
-    const auto [status, code] = http::usual_error_for(error.kind());
-    http::refusal told{status, {}};
-    text::json_object answer{told.body};
-    answer.add("code", code);
+std::string error_json(const sys::failure& error) {
+    std::string out;
+    text::json_object answer{out};
+    answer.add("code", http::usual_error_for(error.kind()).code);
     if (const std::string_view name = sys::errno_name(error.error_number()); !name.empty())
         answer.add("errno", name);
     answer.add("error", std::string_view{error.what()}).close();
-    return told;
+    return out;
+}
+
+http::refusal token_service::describe(const sys::failure& error) const {
+    return {http::usual_error_for(error.kind()).status, error_json(error)};
 }
 
 }  // namespace sbx::api

@@ -15,7 +15,8 @@ std::vector<std::string> capabilities_of(const token_host& host) {
     std::vector<std::string> names{"archive", "exit_record", "ids",      "network_none",
                                    "output",  "pty",         "sessions", "stdin"};
     if (host.pool != nullptr) {
-        for (const char* name : {"from", "listen", "private_view", "read_paths", "shared_tmp", "writable"}) {
+        for (const char* name :
+             {"from", "images", "listen", "private_view", "read_paths", "shared_tmp", "writable"}) {
             if (!host.pool->unavailable().contains(name)) names.emplace_back(name);
         }
     } else if (sandbox::can_change_user()) {

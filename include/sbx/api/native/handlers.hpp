@@ -19,6 +19,13 @@ task<> get_sandbox(call& current);
 task<> get_sandbox_token(call& current);
 task<> delete_sandbox(call& current);
 
+task<> list_images(call& current);
+task<> add_image(call& current);
+task<> pull_image(call& current);
+task<> delete_image(call& current);
+task<> take_snapshot(call& current);
+task<> list_changes(call& current);
+
 task<> run_command(call& current);
 task<> start_process(call& current);
 task<> get_output(call& current);
@@ -44,6 +51,18 @@ task<> proxy_to_port(call& current);
 task<> get_port(call& current);
 
 inline constexpr int max_wait_seconds = 3600;
+
+// The sandbox of a pool that the path names, or a 404.
+const sandbox::member& named_member(const call& current);
+
+// Beyond this: a page ends early.
+inline constexpr std::size_t max_page_bytes = 32 << 20;
+
+// Reads `limit` and `after`, and waits until the answer has room.
+task<sandbox::page_request> named_page(call& current);
+
+// The body of a refusal.
+std::string error_json(const sys::failure& error);
 
 // The process that the path names, or a 404.
 std::shared_ptr<const process::entry> named_process(const call& current);

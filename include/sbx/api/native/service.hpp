@@ -32,7 +32,7 @@ struct call {
     bool holds_server_token;
     std::shared_ptr<sandbox::member> member;  // In pool mode, the one that the path names.
     std::shared_ptr<sandbox::sandbox> box;
-    std::optional<files::root> view;  // Of a private view, once a file has been named.
+    std::optional<files::root> view;  // Of a private view or of `?user=`, once a file has been named.
 };
 
 enum class audience : std::uint8_t { anyone, server_token, sandbox_token, either_token };

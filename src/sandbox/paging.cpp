@@ -1,6 +1,7 @@
 // A page's cursor is its last name, unless JSON or a request's head could not carry that. No name starts with
 // a slash, so a slash marks the other forms.
-#include "sbx/sandbox/file_operations.hpp"
+#include "sbx/sandbox/paging.hpp"
+
 #include "sbx/sys/failure.hpp"
 #include "sbx/text/encoding.hpp"
 #include "sbx/text/strings.hpp"
@@ -17,6 +18,8 @@ std::string name_hash(std::string_view name) {
     return fmt::format("{:x}", std::hash<std::string_view>{}(name));
 }
 
+}  // namespace
+
 std::string cursor_after(std::string_view name) {
     if (name.size() > max_spelled_name_bytes)
         return fmt::format("/{}-{}-{}", text::to_hex(name.substr(0, max_spelled_name_bytes)), name.size(),
@@ -24,7 +27,7 @@ std::string cursor_after(std::string_view name) {
     return text::is_utf8(name) ? std::string{name} : "/" + text::to_hex(name);
 }
 
-std::string name_in_cursor(std::string_view cursor, const files::path& listed, files::reach how_far) {
+std::string name_in_cursor(std::string_view cursor, const name_walk& walk) {
     if (!cursor.starts_with('/')) return std::string{cursor};
     std::string_view rest = cursor.substr(1);
     const auto beginning = text::from_hex(text::take_until(rest, '-'));
@@ -35,39 +38,12 @@ std::string name_in_cursor(std::string_view cursor, const files::path& listed, f
     // If the entry has gone, its neighbours are given again rather than left out.
     std::string found = *beginning;
     if (*length == 0) return found;
-    files::list(listed, how_far, *beginning, [&](std::string_view name, const sys::file_status& /*status*/) {
+    walk(*beginning, [&](std::string_view name) {
         if (name.size() != *length || name_hash(name) != rest) return name.starts_with(*beginning);
         found = name;
         return false;
     });
     return found;
-}
-
-}  // namespace
-
-task<std::optional<std::string>> list_files(sandbox& box, const files::path& where, page_request page,
-                                            files::entry_visitor visit) {
-    std::optional<std::string> next;
-    co_await box.work([&] {
-        std::string last;
-        std::size_t count = 0;
-        const auto offer = [&](std::string_view name, const sys::file_status& status) {
-            if (count++ == page.limit || !visit(name, status)) return false;
-            last = name;
-            return true;
-        };
-        if (files::list(where, page.how_far, name_in_cursor(page.cursor, where, page.how_far), offer,
-                        page.limit))
-            next = cursor_after(last);
-    });
-    static io::timer expiry{io::context()};
-    if (next && !page.cursor.empty()) {
-        expiry.expires_after(3s);
-        expiry.async_wait([](auto renewed) {
-            if (!renewed) io::spawn("listing", io::offload(files::forget_read_ahead));
-        });
-    }
-    co_return next;
 }
 
 }  // namespace sbx::sandbox

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "sbx/files/tar_filter.hpp"
+#include "sbx/sandbox/tools.hpp"
+
+namespace sbx::sandbox {
+
+struct unpack_order {
+    tool tar;                                           // It reads its stdin.
+    std::function<task<std::string_view>()> read_some;  // Empty at the end.
+    bool is_gzip = false;  // Otherwise its first bytes tell whether it is compressed.
+    excuse is_excused = is_about_metadata;
+    std::function<void(std::string_view)> on_plain_bytes = [](std::string_view) {};
+    bool needs_end_marker = true;
+};
+
+struct unpacked {
+    std::uint64_t body_bytes = 0;
+    std::optional<std::string> complaint;  // If it failed.
+};
+
+// The body goes through gzip or zstd if it needs to, then through the filter, then to tar.
+task<unpacked> run_tar(sandbox& box, const unpack_order& order, files::tar_filter& filter);
+
+}  // namespace sbx::sandbox
