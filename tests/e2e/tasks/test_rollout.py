@@ -9,7 +9,8 @@ import subprocess
 import sys
 
 import pytest
-from support import wait_until
+from images.registry import Registry
+from support import images, wait_until
 from support.machine import REPO
 from support.server import TOKEN, free_port
 
@@ -19,6 +20,8 @@ from .checks import assert_empty
 # A stand-in for the test suite, for the tests that are about hosts.
 CHEAP = ["--settings", '{"read_paths":["/testbed"]}', "--prepare", "cp -r /testbed repo", "--workdir", "repo"]
 CHECK = "grep -qF 'x * x' calc.py"
+IN_IMAGE = ["--apply", "patch -p1"]  # BusyBox has no git.
+GUIDE = (REPO / "docs/rollouts.md").read_text().replace("\\\n", "")
 
 
 class Rollout:
@@ -66,6 +69,7 @@ def start_hosts(start_pool, machine):
             start_pool(
                 SBX_CAPACITY=capacity,
                 SBX_HOMES_DIR=f"{machine.homes}-{n}",
+                SBX_STORE_DIR=f"{machine.store}-{n}",
                 SBX_UID_RANGE=f"{first + 100 * n}-{first + 100 * n + 99}",
                 SBX_PASS_ENV="HOST",
                 HOST=n,
@@ -77,11 +81,12 @@ def start_hosts(start_pool, machine):
 
 
 def test_the_guides_command_lines(pool, rollout, view):
-    guide = (REPO / "docs/rollouts.md").read_text().replace("\\\n", "").replace("/conda", image.PYTHON)
-    private, shared = re.findall(r"^examples/rollout.py --host \S+ (.*) patches/\*.diff$", guide, re.M)
+    guide = GUIDE.replace("/conda", image.PYTHON)
+    _, private, shared = re.findall(r"^examples/rollout.py --host \S+ (.*) patches/\*.diff$", guide, re.M)
     run = rollout([pool.url], *shlex.split(private if view == "private" else shared))
     assert run.verdicts_by_host() == {pool.url: 3}
     assert all(("1 failed" in line["output"]) == (line["verdict"] == "failed") for line in run.lines)
+    assert not any("changes" in line for line in run.lines)
     assert_empty(pool)
 
 
@@ -132,3 +137,80 @@ def test_a_task_that_cannot_run_ends_with_the_reason(start_hosts, rollout):
         run = rollout([host.url], *arguments, "--test", "true")
         assert (run.finish(), run.lines) == (1, []) and reason in run.errors and "Traceback" not in run.errors
         assert_empty(host)
+
+
+def task_image(*more):
+    """BusyBox with the repository, which is also where commands start."""
+    layer = images.tar(images.directory("testbed"), images.file("testbed/calc.py", image.MODULE), *more)
+    return images.oci_archive([images.busybox_layer(), layer], WorkingDir="/testbed")
+
+
+@pytest.fixture
+def start_image_hosts(start_hosts):
+    images.require_image_host()
+    return start_hosts
+
+
+def test_in_an_image_each_verdict_comes_with_the_changes(start_image_hosts, rollout):
+    lacking, host = start_image_hosts(9, 9)
+    images.add_image(host, "calc", task_image())
+    test = f"rm /etc/prepared && echo $(id -u) > /report && {CHECK}"
+    run = rollout(
+        [lacking.url, host.url], *IN_IMAGE, "--image=calc", "--prepare=touch /etc/prepared", "--test", test
+    )
+    assert run.verdicts_by_host() == {host.url: 3}
+    assert re.findall(r"^lost (\S+): 404 .*calc", run.errors, re.M) == [lacking.url]
+    for line in run.lines:
+        changes = {change["path"]: change["kind"] for change in line["changes"]}
+        assert changes == {"/etc/prepared": "deleted", "/report": "added", "/testbed/calc.py": "modified"}
+    assert_empty(host)
+
+
+def test_changes_of_more_than_one_page(start_image_hosts, rollout):
+    (host,) = start_image_hosts(2)
+    images.add_image(host, "calc", task_image())
+    test = "touch 1 && seq 2 10050 | while read n; do : > $n; done"
+    run = rollout([host.url], *IN_IMAGE, "--image=calc", "--test", test, count=1)
+    assert run.finish() == 0, run.errors
+    paths = sorted(change["path"] for change in run.lines[0]["changes"])
+    assert paths == sorted(f"/testbed/{name}" for name in ["calc.py", *range(1, 10051)])
+
+
+def test_each_task_has_its_own_image_and_a_broken_one_stops_no_other(start_image_hosts, rollout, tmp_path):
+    (host,) = start_image_hosts(9)
+    for name in ("one", "two"):
+        images.add_image(host, name, task_image(images.file("testbed/name", name)))
+    extra = tmp_path / "extra.diff"
+    extra.write_text(image.patch(0))
+    tasks = [
+        {"image": "one"},
+        {"image": "absent"},
+        {"image": "two", "test": "cat name; false", "patches": [str(extra)]},
+    ]
+    (tmp_path / "tasks.jsonl").write_text("".join(json.dumps(task) + "\n" for task in tasks))
+    run = rollout([host.url], *IN_IMAGE, "--tasks", tmp_path / "tasks.jsonl", "--test", "cat name", count=1)
+    assert run.finish() == 1 and "absent: no live host" in run.errors
+    got = [(line["image"], line["patch"], line["output"], line["verdict"]) for line in run.lines]
+    assert got == [("one", run.patches[0], "one", "passed"), ("two", str(extra), "two", "failed")]
+    assert_empty(host)
+
+
+def test_hosts_pull_the_image_from_a_registry(start_image_hosts, rollout, machine):
+    hosts, registry = start_image_hosts(3, 3), Registry(machine)
+    registry.push("calc", task_image())
+    address = registry.address
+    urls, options = [host.url for host in hosts], [*IN_IMAGE, "--pull", "--test", CHECK]
+    assert rollout(urls, *options, f"--image={address}/calc").verdicts_by_host() == {urls[0]: 2, urls[1]: 1}
+    missing = rollout(urls, *options, f"--image={address}/missing")
+    assert missing.finish() == 1 and "manifest unknown" in missing.errors
+
+
+def test_a_bad_task_is_refused_before_any_runs(rollout, tmp_path):
+    for line, reason in (
+        ('{"imgae": "a"}', "imgae"),
+        ('{"test": null}', "needs a test"),
+        ('{"patches": ["x"]}', "no such patch"),
+    ):
+        (tmp_path / "tasks.jsonl").write_text(f"{{}}\n{line}\n")
+        run = rollout(["unused"], "--tasks", tmp_path / "tasks.jsonl", "--test", "true")
+        assert run.finish() == 2 and reason in run.errors.splitlines()[-1]
