@@ -16,6 +16,7 @@ from support.server import SECRET, TOKEN
 from .tools import (
     DOCKER,
     LONGEST_SHUTDOWN_SECONDS,
+    claim_names,
     compose_command,
     compose_project,
     environment_of,
@@ -45,7 +46,10 @@ def podman():
         root = podman.make_directory("busybox")
         (root / "bin").mkdir()
         shutil.copy(busybox, root / "bin")
-        steps = ['RUN ["/bin/busybox", "--install", "-s", "/bin"]', "RUN mkdir -p -m 1777 /tmp /var/tmp"]
+        steps = [
+            'RUN ["/bin/busybox", "--install", "-s", "/bin"]',
+            "RUN mkdir -p /home && mkdir -p -m 1777 /tmp /var/tmp",
+        ]
         (root / "Containerfile").write_text("\n".join(["FROM scratch", "COPY bin /bin", *steps]))
         podman.run("build", "--network=none", "--tag=busybox", root)
 
@@ -89,14 +93,19 @@ def run(podman, network):
 
 
 def compose_arguments(mode):
-    """The service as `podman run` arguments, but for its ports and the limits that need cgroups."""
+    """The service as `podman run` arguments, but for its ports and the limits that need cgroups.
+
+    The image is always `sbx-server`, since building `sbx-images` would download packages.
+    """
     service = compose_project(mode)["services"]["sandbox"]
     flags = {"cap_drop": "cap-drop", "cap_add": "cap-add", "security_opt": "security-opt", "tmpfs": "tmpfs"}
     arguments = [f"--{flag}={value}" for key, flag in flags.items() for value in service.get(key, [])]
     arguments += [f"--env={name}={value}" for name, value in service["environment"].items()]
+    arguments += [f"--volume={volume['target']}" for volume in service.get("volumes", [])]
     if service.get("read_only"):
         arguments += ["--read-only", "--read-only-tmpfs=false"]
-    return [*arguments, f"--user={service.get('user', 0)}", service["image"]]
+    assert service["image"] == ("sbx-images" if mode == "images" else "sbx-server")
+    return [*arguments, f"--user={service.get('user', 0)}", "sbx-server"]
 
 
 def dedicated_box(port=PORT):
@@ -116,14 +125,14 @@ def assert_serves(box):
     assert box.read("note") == b"from the API, and a command\n"
 
 
-@pytest.mark.parametrize("mode", ["dedicated", "pool", "grant"])
+@pytest.mark.parametrize("mode", ["dedicated", "pool", "images", "grant"])
 def test_compose_insists_on_a_secret(mode):
     refused = subprocess.run(compose_command(mode), env={}, capture_output=True, text=True)
     assert refused.returncode != 0 and "required variable" in refused.stderr
     assert {TOKEN, SECRET} & set(compose_project(mode)["services"]["sandbox"]["environment"].values())
 
 
-@pytest.mark.parametrize("mode", ["dedicated", "pool", "grant"])
+@pytest.mark.parametrize("mode", ["dedicated", "pool", "images", "grant"])
 def test_compose_outwaits_the_longest_shutdown(mode):
     period = compose_project(mode)["services"]["sandbox"].get("stop_grace_period", "10s")
     assert int(period.removesuffix("s")) > LONGEST_SHUTDOWN_SECONDS
@@ -139,11 +148,25 @@ def assert_a_full_pool_fits(memory_bytes):
     return sandboxes
 
 
-def test_a_full_compose_pool_stays_within_its_limits(run):
-    service = compose_project("pool")["services"]["sandbox"]
-    run(*compose_arguments("pool"))
+@pytest.mark.parametrize("name", ["pool", "images"])
+def test_a_full_compose_pool_stays_within_its_limits(run, name):
+    service = compose_project(name)["services"]["sandbox"]
+    run(*compose_arguments(name))
     sandboxes = assert_a_full_pool_fits(int(service["mem_limit"]))
     assert sum(each["max_procs"] for each in sandboxes) <= service["pids_limit"] * 3 / 4
+
+
+def assert_serves_without_images():
+    host = Client(PORT, TOKEN)
+    reason = host.get("/health").ok()["unavailable"]["images"]
+    assert reason in host.post("/v1/sandboxes", json={"image": "any"}).error(400)
+    assert_serves(pool_box())
+    return reason
+
+
+def test_a_rootless_engine_gives_no_images_and_the_server_says_so(run):
+    run(*compose_arguments("images"))
+    assert "user namespace" in assert_serves_without_images()
 
 
 def test_the_grant_service_is_cut_off_and_bounded():
@@ -196,8 +219,10 @@ def test_the_entrypoint_example_adds_the_server_to_another_image(run, podman):
 
 def pod_arguments(pod, container, volumes):
     """One container of a pod as `podman run` arguments. Every image but ours becomes `busybox`."""
-    security = pod["securityContext"] | container["securityContext"]
-    arguments = [f"--user={security['runAsUser']}", "--entrypoint=", "--security-opt=no-new-privileges"]
+    security = pod.get("securityContext", {}) | container["securityContext"]
+    arguments = [f"--user={security['runAsUser']}", "--entrypoint="]
+    if not security["allowPrivilegeEscalation"]:
+        arguments.append("--security-opt=no-new-privileges")
     for verb in ("drop", "add"):
         arguments += [f"--cap-{verb}={name}" for name in security["capabilities"].get(verb, [])]
     variables = environment_of(container, {"apps.kubernetes.io/pod-index": "2"})
@@ -205,7 +230,7 @@ def pod_arguments(pod, container, volumes):
     for mount in container["volumeMounts"]:
         source = volumes[mount["name"]] / mount.get("subPath", "")
         arguments.append(f"--volume={source}:{mount['mountPath']}:{'ro' if mount.get('readOnly') else 'rw'}")
-    image = "sbx-server" if container["image"] == "sbx-server" else "busybox"
+    image = "sbx-server" if container["image"] in ("sbx-server", "sbx-images") else "busybox"
     return [*arguments, f"--workdir={container.get('workingDir', '/')}", image, *container["command"]]
 
 
@@ -215,9 +240,9 @@ def start_pod(run, podman, request):
 
     def start(name):
         pod, volumes = pod_template(name), {}
-        for volume in pod["volumes"]:
+        for volume in [*pod["volumes"], *({"name": claim} for claim in claim_names(name))]:
             # An emptyDir is open to all, and a new file system is root's.
-            mode = 0o755 if "ephemeral" in volume else 0o777
+            mode = 0o777 if volume.keys() & {"emptyDir", "secret"} else 0o755
             directory = podman.make_directory(f"{request.node.name}-{volume['name']}", mode)
             volumes[volume["name"]] = directory
             if "secret" in volume:
@@ -225,7 +250,7 @@ def start_pod(run, podman, request):
                 (directory / "token").chmod(volume["secret"]["defaultMode"])
                 shutil.chown(directory / "token", podman.account.pw_uid, podman.account.pw_gid)
 
-        for step in pod["initContainers"]:
+        for step in pod.get("initContainers", []):
             podman.run("run", "--rm", "--network=none", *pod_arguments(pod, step, volumes))
         (main,) = pod["containers"]
         container = run(*pod_arguments(pod, main, volumes))
@@ -238,7 +263,7 @@ def start_pod(run, podman, request):
 
 def test_the_pool_pod_copies_the_server_into_an_image_that_lacks_it(start_pod):
     container, _ = start_pod("pool")
-    assert_serves(pool_box())
+    assert_serves_without_images()
     container.assert_stops_cleanly()
 
 
@@ -252,9 +277,10 @@ def test_the_agent_sandbox_template_asks_for_the_name_that_the_router_resolves()
     assert workload("agent-sandbox").get("service") is True
 
 
-def test_a_full_pool_pod_stays_within_its_memory_limit(start_pod):
-    (host,) = pod_template("pool")["containers"]
-    start_pod("pool")
+@pytest.mark.parametrize("name", ["pool", "images"])
+def test_a_full_pool_pod_stays_within_its_memory_limit(start_pod, name):
+    (host,) = pod_template(name)["containers"]
+    start_pod(name)
     assert_a_full_pool_fits(int(host["resources"]["limits"]["memory"].removesuffix("Gi")) << 30)
 
 

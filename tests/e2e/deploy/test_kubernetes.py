@@ -10,7 +10,16 @@ import pytest
 from support import wait_until
 from support.machine import REPO
 
-from .tools import DOCKER, LONGEST_SHUTDOWN_SECONDS, environment_of, pod_template, program
+from .tools import (
+    DOCKER,
+    LONGEST_SHUTDOWN_SECONDS,
+    claim_names,
+    environment_of,
+    granted_capabilities,
+    pod_template,
+    program,
+    workload,
+)
 
 pytestmark = pytest.mark.static_only
 
@@ -67,19 +76,22 @@ def create_pod(kubectl, template, security_level):
     """Asks for the template's pod in a namespace that enforces that Pod Security Standard."""
     label = f"pod-security.kubernetes.io/enforce={security_level}"
     assert kubectl("label", "--overwrite", "ns/default", label).returncode == 0
-    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": template}, "spec": pod_template(template)}
+    spec = pod_template(template)
+    for name in claim_names(template):
+        spec["volumes"].append({"name": name, "persistentVolumeClaim": {"claimName": name}})
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": template}, "spec": spec}
     return kubectl("create", "--dry-run=server", "--validate=strict", "-f-", input=json.dumps(pod))
 
 
 def test_the_api_server_accepts_the_manifests(kubectl):
-    for name in ("pool", "network-policy"):
+    for name in ("pool", "images", "network-policy"):
         manifest = (DOCKER / f"kubernetes/{name}.yaml").read_text()
         applied = kubectl("apply", "--validate=strict", "-f-", input=manifest)
         assert (applied.returncode, applied.stderr) == (0, "")
         misspelt = kubectl("apply", "--validate=strict", "-f-", input=manifest.replace("ports:", "prots:"))
         assert misspelt.returncode != 0 and "prots" in misspelt.stderr
-    stored = kubectl("get", "service,statefulset,networkpolicy", "sbx-pool", "--output=name")
-    assert len(stored.stdout.split()) == 3, stored.stderr
+    stored = kubectl("get", "service,statefulset,networkpolicy", "--output=name")
+    assert stored.stdout.count("/sbx-") == 5, stored.stderr
 
     # The admission plug-in sees a namespace's new label a moment after it is stored.
     wait_until(lambda: "violates PodSecurity" in create_pod(kubectl, "pool", "restricted").stderr)
@@ -88,17 +100,20 @@ def test_the_api_server_accepts_the_manifests(kubectl):
     wait_until(
         lambda: create_pod(kubectl, "pool", "baseline").returncode == 0, "the baseline level to admit it"
     )
+    assert "violates PodSecurity" in create_pod(kubectl, "images", "baseline").stderr
+    wait_until(lambda: create_pod(kubectl, "images", "privileged").returncode == 0, "that level to admit it")
 
 
 @pytest.fixture
 def replicas(machine, kubectl):
-    """The pods that the real controllers make of pool.yaml, scaled until an index has two digits."""
+    """The pods that the real controllers make of both pools, scaled until an index has two digits."""
     flags = ["--kubeconfig=kubeconfig", "--leader-elect=false", "--secure-port=0"]
     flags.append("--controllers=statefulset-controller,ephemeral-volume-controller")
     machine.popen([program("kube-controller-manager"), *flags], stderr=subprocess.DEVNULL)
-    assert kubectl("apply", "-f-", input=(DOCKER / "kubernetes/pool.yaml").read_text()).returncode == 0
-    assert kubectl("scale", "statefulset/sbx-pool", "--replicas=12").returncode == 0
-    wait_until(lambda: len(list_objects(kubectl, "pods")) == 12, "the replicas", timeout=120)
+    for name in ("pool", "images"):
+        assert kubectl("apply", "-f-", input=(DOCKER / f"kubernetes/{name}.yaml").read_text()).returncode == 0
+        assert kubectl("scale", f"statefulset/sbx-{name}", "--replicas=12").returncode == 0
+    wait_until(lambda: len(list_objects(kubectl, "pods")) == 24, "the replicas", timeout=120)
     return list_objects(kubectl, "pods")
 
 
@@ -113,32 +128,38 @@ def test_no_two_replicas_share_a_uid(replicas):
         first, last = map(int, variables.get("SBX_UID_RANGE", "20000-59999").split("-"))
         assert last - first > int(variables["SBX_CAPACITY"])
         ranges.append((first, last))
+        if pod["metadata"]["name"].startswith("sbx-images"):
+            first, last = map(int, variables["SBX_IMAGE_ID_RANGE"].split("-"))
+            assert (last - first) >> 16 > int(variables["SBX_CAPACITY"]) and last < 2**31
+            ranges.append((first, last))
     assert all(lower[1] < higher[0] for lower, higher in itertools.pairwise(sorted(ranges)))
 
 
 def test_each_replica_gets_a_disk_that_fills_up_instead_of_evicting_it(kubectl, replicas):
-    volumes = {volume["name"]: volume for volume in replicas[0]["spec"]["volumes"]}
-    assert not any("sizeLimit" in volume.get("emptyDir", {}) for volume in volumes.values())
+    volumes = [volume for pod in replicas for volume in pod["spec"]["volumes"]]
+    assert not any("sizeLimit" in volume.get("emptyDir", {}) for volume in volumes)
     wait_until(lambda: len(list_objects(kubectl, "pvc")) == len(replicas), "a claim for each replica")
-    claims = {claim["metadata"]["name"] for claim in list_objects(kubectl, "pvc")}
-    assert claims == {f"{pod['metadata']['name']}-homes" for pod in replicas}
+    claims = [claim["metadata"] for claim in list_objects(kubectl, "pvc")]
+    goes_with_its_pod = {claim["name"]: "ownerReferences" in claim for claim in claims}
+    homes = {f"sbx-pool-{index}-homes": True for index in range(12)}
+    assert goes_with_its_pod == homes | {f"data-sbx-images-{index}": False for index in range(12)}
 
 
-@pytest.mark.parametrize("name", ["pool", "agent-sandbox"])
+@pytest.mark.parametrize("name", ["pool", "images"])
+def test_the_network_policy_selects_the_hosts(name):
+    (rule,) = workload("network-policy")["podSelector"]["matchExpressions"]
+    labels = workload(name)["template"]["metadata"]["labels"]
+    assert rule["operator"] == "In" and labels[rule["key"]] in rule["values"]
+
+
+@pytest.mark.parametrize("name", ["pool", "images", "agent-sandbox"])
 def test_a_pod_outwaits_the_longest_shutdown(name):
     assert pod_template(name)["terminationGracePeriodSeconds"] > LONGEST_SHUTDOWN_SECONDS
 
 
-def granted_capabilities():
-    (container,) = pod_template("pool")["containers"]
-    capabilities = container["securityContext"]["capabilities"]
-    assert capabilities["drop"] == ["ALL"]
-    return capabilities["add"]
-
-
-@pytest.mark.parametrize("missing", granted_capabilities())
+@pytest.mark.parametrize("missing", granted_capabilities("pool"))
 def test_pool_mode_needs_each_capability_that_the_manifest_grants(start_server, missing):
-    others = [name for name in granted_capabilities() if name != missing]
+    others = [name for name in granted_capabilities("pool") if name != missing]
     server = start_server("pool", caps=others, fails=True)
     assert server.exit_status == 1 and missing in server.log
 
@@ -149,6 +170,6 @@ def test_the_pool_tests_pass_with_exactly_those_capabilities():
     argv = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/e2e/pool"]
     argv += ["-m", "not scale", "--ignore=tests/e2e/pool/test_container.py"]
     argv += ["-k", "not -private"]  # The manifest offers no private view.
-    env = os.environ | {"SBX_TEST_CAPS": ",".join(granted_capabilities())}
+    env = os.environ | {"SBX_TEST_CAPS": ",".join(granted_capabilities("pool"))}
     done = subprocess.run(argv, cwd=REPO, env=env, capture_output=True, text=True, timeout=1200)
     assert done.returncode == 0, done.stdout[-8000:]

@@ -48,6 +48,19 @@ def pod_template(name):
     return (spec.get("template") or spec["podTemplate"])["spec"]
 
 
+def claim_names(name):
+    """The volumes that a StatefulSet adds to each of its pods."""
+    return [claim["metadata"]["name"] for claim in workload(name).get("volumeClaimTemplates", [])]
+
+
+def granted_capabilities(name):
+    """All that the container of that manifest has."""
+    (container,) = pod_template(name)["containers"]
+    capabilities = container["securityContext"]["capabilities"]
+    assert capabilities["drop"] == ["ALL"]
+    return capabilities["add"]
+
+
 def environment_of(container, labels):
     """A container's variables, as the kubelet resolves them in a pod with these labels."""
     variables = {}
