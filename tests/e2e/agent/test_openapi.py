@@ -6,6 +6,8 @@ from email.message import Message
 
 import openapi_spec_validator
 import pytest
+from images.registry import Registry
+from support import images
 from support.client import Answer
 from support.openapi import DOCUMENT, check_answer, validate
 
@@ -72,6 +74,37 @@ def test_the_answers_of_pool_management_fit(start_server):
         server.client.delete("/v1/sandboxes"),
     ):
         answer.ok()
+        check_answer(answer)
+
+
+def test_the_answers_about_images_fit(start_server):
+    images.require_image_host()
+    server = start_server("pool")
+    added = images.put_image(server, "busybox", images.busybox_layer())
+    created = server.client.post("/v1/sandboxes", json={"image": "busybox"})
+    box = server.attach(*created.ok()["sandboxes"])
+    box.sh("touch /added /etc/passwd; rm /bin/vi")
+    for answer in (
+        added,
+        created,
+        box.get(""),
+        box.get("/changes"),
+        box.get("/changes", params={"limit": 1}),
+        images.snapshot(box, "later"),
+        server.client.get("/v1/images"),
+        images.delete_image(server, "later"),
+    ):
+        answer.ok()
+        check_answer(answer)
+
+
+def test_the_lines_of_a_pull_fit(start_server, machine):
+    images.require_image_host()
+    client, registry = start_server("pool").client, Registry(machine)
+    source = registry.push("small", images.oci_archive([images.tar(images.file("file"))]))
+    for suffix, key in (("", "id"), ("-missing", "error")):
+        answer = client.post("/v1/images", params={"name": "small", "source": source + suffix})
+        assert key in answer.events()[-1]
         check_answer(answer)
 
 
