@@ -47,7 +47,8 @@ void pivot_to_layers(const image_root& image, sys::fd_view mapped_layers) {
     mounts::attach(overlay, sys::working_directory, image.work);
     sys::check(::fchdir(overlay.raw()), "enter the image");
     // This leaves the old root on top of the new one.
-    sys::check(::syscall(SYS_pivot_root, ".", "."), "make the image the root");
+    sys::check(::syscall(SYS_pivot_root, ".", "."),
+               "call pivot_root, which a container's default seccomp profile refuses");
     sys::check(::umount2(".", MNT_DETACH), "let go of the host's files");
 }
 

@@ -12,16 +12,21 @@ namespace {
 // Up to here an archive is held back, so that a failure can still be told as an error.
 constexpr std::size_t held_back_bytes = 256 << 10;
 
-// An image's whole root becomes an archive that can be added as an image.
-tool packer_for(const files::path& where, std::string_view real_path, compression method) {
+// Reads the disk. An image's whole root becomes an archive that can be added as an image.
+tool packer_for(const files::path& where, compression method) {
     tool tar{.argv = {"tar", method == compression::gzip ? "-czf" : "-cf", "-"},
              .directory = where.shown(),
              .user = where.under().user_name};
-    if (where.under().is_image && real_path == "/") {
-        tar.argv.insert(tar.argv.end(), {"--exclude=./dev/*", "--exclude=./proc/*", "--exclude=./sys/*"});
-        tar.gnu_tar_options = "--xattrs";
+    if (files::require_directory(where) != "/" || !where.under().is_image) {
+        tar.argv.emplace_back(".");
+        return tar;
     }
-    tar.argv.emplace_back(".");
+    tar.gnu_tar_options = "--xattrs";
+    // By name, because not every tar has --exclude.
+    files::list(where, files::reach::one_directory, "", [&](std::string_view name, const sys::file_status&) {
+        if (name != "dev" && name != "proc" && name != "sys") tar.argv.push_back(fmt::format("./{}", name));
+        return true;
+    });
     return tar;
 }
 
@@ -33,10 +38,9 @@ task<std::string_view> resume(std::string_view& peeked, io::byte_source& body) {
 
 task<std::string> pack_archive(sandbox& box, const files::path& where, compression method,
                                std::function<task<>(std::string_view)> send) {
-    std::string real_path;
-    co_await box.work([&] { real_path = files::require_directory(where); });
-    running tar =
-        co_await run_tool(box, packer_for(where, real_path, method), {.format = {.is_text = false}});
+    tool packer;
+    co_await box.work([&] { packer = packer_for(where, method); });
+    running tar = co_await run_tool(box, std::move(packer), {.format = {.is_text = false}});
     std::string held;
     std::string complaint;
     while (const auto part = co_await tar.output.read()) {

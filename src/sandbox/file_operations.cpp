@@ -103,6 +103,10 @@ task<std::uint64_t> write_file(sandbox& box, const files::path& where, files::wr
     } catch (...) {
         cut_short = std::current_exception();
     }
+    // The next keeper mounts the image again, and would not see a name that is made through the old mount.
+    if (!cut_short && where.under().is_image && !box.keeper().has_view(where.under().view_top))
+        cut_short = std::make_exception_ptr(
+            sys::failure{sys::cause::exhausted, "the sandbox's keeper has died during the upload"});
     // Also after a failure, so that its room on the disk is free before the client can try again.
     co_await box.work([&] {
         const auto file = std::exchange(held.object, nullptr);

@@ -3,6 +3,7 @@
 #include "sbx/files/copy.hpp"
 #include "sbx/images/manifest.hpp"
 #include "sbx/images/overlay.hpp"
+#include "sbx/sandbox/trial.hpp"
 #include "sbx/sys/directory.hpp"
 
 #include <algorithm>
@@ -46,13 +47,27 @@ images::layer_list image_copy::stack_with(const images::layer_list& written,
     return stack;
 }
 
-confine::image_root image_copy::mounts(std::string host_name) const {
-    confine::image_root root{.directory = store_.path(),
-                             .work = images::store::name_of(*work_),
-                             .host_name = std::move(host_name),
-                             .working_directory = config_.working_directory};
-    set_layers(root, stack_with(written_, upper_));
-    return root;
+confine::policy image_copy::policy_for(uid_t first_id, std::string host_name) const {
+    confine::policy policy{.uid = first_id,
+                           .network = confine::network_access::none,
+                           .private_view = true,
+                           .maps_ids = true,
+                           .image = {.directory = store_.path(),
+                                     .work = images::store::name_of(*work_),
+                                     .host_name = std::move(host_name),
+                                     .working_directory = config_.working_directory}};
+    set_layers(policy.image, stack_with(written_, upper_));
+    return policy;
+}
+
+bool image_copy::is_upper_empty() const {
+    return sys::read_entries(sys::open(sys::working_directory, store_.path_of(*upper_), O_RDONLY)).empty();
+}
+
+task<images::layer_ptr> image_copy::try_out(process::supervisor& parent, uid_t first_id) const {
+    co_await io::offload([this] { make_directories(); });
+    co_await io::shielded(try_confinement(parent, policy_for(first_id, "trial")));
+    co_return co_await io::offload([this] { return is_upper_empty(); }) ? nullptr : upper_;
 }
 
 task<> image_copy::copy_into(sandbox& box, const images::layer& target, images::layer_list sources) const {
@@ -100,10 +115,7 @@ task<images::layer_list> image_copy::freeze(sandbox& box) {
     const auto turn = co_await freezing_.lock();
     co_await shorten_shared(box);
     bool is_unchanged = false;
-    co_await box.work([&] {
-        is_unchanged =
-            sys::read_entries(sys::open(sys::working_directory, store_.path_of(*upper_), O_RDONLY)).empty();
-    });
+    co_await box.work([&] { is_unchanged = is_upper_empty(); });
     if (is_unchanged) co_return shared_;
 
     const images::layer_ptr fresh = store_.new_layer();

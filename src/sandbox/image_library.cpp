@@ -2,6 +2,7 @@
 #include "sbx/sandbox/image_library.hpp"
 
 #include "sbx/images/record.hpp"
+#include "sbx/sandbox/image_copy.hpp"
 #include "sbx/sandbox/scratch.hpp"
 #include "sbx/sys/log.hpp"
 
@@ -58,6 +59,10 @@ task<images::image_ptr> image_library::make_and_record(std::string name,
     const auto made = std::make_shared<images::image>(images::image{.name = std::move(name)});
     co_await make(*made);
     drop_repeats(made->layers);
+    // Or each sandbox would have to make it, and would list that among its changes.
+    if (auto lacking =
+            co_await image_copy{store_, made->config, made->layers}.try_out(parent_, options_.ids.first))
+        made->layers.push_back(std::move(lacking));
     for (const images::layer_ptr& one : made->layers) {
         if (!one->size) co_await scan(*one, images::layer_scan::origin::sandbox);
     }

@@ -96,13 +96,10 @@ std::shared_ptr<sandbox> assemble(const member& who, std::vector<files::tree> tr
 std::shared_ptr<sandbox> assemble_from_image(const member& who, process::supervisor& parent,
                                              const environment& passed) {
     const images::settings& config = who.image->config();
-    confine::policy policy{.uid = who.uid,
-                           .network = who.chosen->network,
-                           .may_listen = who.chosen->listen,
-                           .private_view = true,
-                           .maps_ids = true,
-                           .max_tasks = who.chosen->max_procs,
-                           .image = who.image->mounts(who.id)};
+    confine::policy policy = who.image->policy_for(who.uid, who.id);
+    policy.network = who.chosen->network;
+    policy.may_listen = who.chosen->listen;
+    policy.max_tasks = who.chosen->max_procs;
     return std::make_shared<sandbox>(
         std::make_shared<process::keeper_slot>(parent, std::move(policy), who.uid),
         files::root{.kind = files::boundary::view,

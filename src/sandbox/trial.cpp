@@ -55,15 +55,8 @@ std::expected<images::store, std::string> open_store(const std::string& path) {
 }
 
 task<std::string> try_images(process::supervisor& parent, images::store& store, uid_t first_id) try {
-    const image_copy empty{store, {}, {}};
-    empty.make_directories();
     const boost::scope::scope_exit tidy{[&parent] { parent.dismiss_image_helper(); }};
-    co_await try_confinement(parent, {.uid = first_id,
-                                      .network = confine::network_access::none,
-                                      .private_view = true,
-                                      .maps_ids = true,
-                                      .max_tasks = 1,
-                                      .image = empty.mounts("trial")});
+    co_await image_copy{store, {}, {}}.try_out(parent, first_id);
     co_return "";
 } catch (const sys::failure& error) {
     co_return error.what();

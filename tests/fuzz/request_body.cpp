@@ -57,9 +57,11 @@ void check_create(const api::json_fields& body, const sandbox::settings& chosen)
     check_c_strings(chosen.read_paths);
     check_c_strings(chosen.writable);
     // A policy is enforced or refused, never ignored.
-    require(text::equal_ignoring_case(body.text("network").value_or("all"), api::name_of(chosen.network)));
-    require(text::equal_ignoring_case(body.text("view").value_or("shared"),
+    require(text::equal_ignoring_case(body.text("network").value_or(chosen.image ? "none" : "all"),
+                                      api::name_of(chosen.network)));
+    require(text::equal_ignoring_case(body.text("view").value_or(chosen.image ? "private" : "shared"),
                                       chosen.has_private_view() ? "private" : "shared"));
+    require(chosen.image.value_or("") == body.text("image").value_or(""));
     require(chosen.listen == body.flag("listen").value_or(false));
     require(chosen.shared_tmp == body.flag("shared_tmp").value_or(false));
 }

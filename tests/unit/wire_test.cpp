@@ -62,13 +62,11 @@ TEST(Wire, PoliciesArriveWhole) {
                                .private_view = true,
                                .reads_host = true,
                                .binds = {{"/from", "/to"}},
-                               .account = "me"};
-    const confine::policy got = round_trip<helper_request>(start_keeper{sent}).policy;
-    EXPECT_EQ(std::tie(got.uid, got.network, got.may_listen, got.private_view, got.account),
-              std::tie(sent.uid, sent.network, sent.may_listen, sent.private_view, sent.account));
-    EXPECT_EQ(std::tie(got.readable, got.writable, got.reads_host),
-              std::tie(sent.readable, sent.writable, sent.reads_host));
-    EXPECT_EQ(got.binds.at(0).source + got.binds.at(0).target, "/from/to");
+                               .account = "me",
+                               .maps_ids = true,
+                               .max_tasks = 3,
+                               .image = {"/store", {"top", "bottom"}, "upper", "work", "name", "/app"}};
+    EXPECT_TRUE(round_trip<helper_request>(start_keeper{sent}).policy == sent);
 
     const auto host = round_trip<confine::host_policy>(confine::host_policy{
         .kind = confine::separation::own_uid, .landlock_abi = 6, .installations = {"/i"}, .hidden = {"/h"}});

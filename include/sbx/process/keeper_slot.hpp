@@ -49,6 +49,11 @@ public:
     // The root directory of its private view, as commands see it. Starts the keeper if need be.
     task<std::shared_ptr<const sys::unique_fd>> view_root();
 
+    // Not once the keeper that gave it has ended.
+    bool has_view(const std::shared_ptr<const sys::unique_fd>& root) const noexcept {
+        return keeper_pid() != 0 && link_->view_root() == root;
+    }
+
     task<> spawn(std::shared_ptr<child> wanted, std::shared_ptr<outgoing> request);
 
     // Takes what the keeper and its children have sent so far.

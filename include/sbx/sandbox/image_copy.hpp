@@ -1,8 +1,9 @@
 #pragma once
 
 #include "sbx/images/changes.hpp"
-#include "sbx/sandbox/image_library.hpp"
+#include "sbx/images/store.hpp"
 #include "sbx/sandbox/paging.hpp"
+#include "sbx/sandbox/sandbox.hpp"
 
 namespace sbx::sandbox {
 
@@ -17,7 +18,11 @@ public:
     // Waits on the disk.
     void make_directories() const;
 
-    confine::image_root mounts(std::string host_name) const;
+    confine::policy policy_for(uid_t first_id, std::string host_name) const;
+
+    // Mounts it once, with no command. Returns a layer of what it lacked, such as its working directory; null
+    // if it lacked nothing. Throws the reason if it cannot be mounted.
+    task<images::layer_ptr> try_out(process::supervisor& parent, uid_t first_id) const;
 
     // Its files as they are now, as layers that nothing will change. If the sandbox is at rest, it hands its
     // upper directory over and gets a new one; otherwise that is copied.
@@ -29,6 +34,7 @@ public:
 
 private:
     images::layer_list stack_with(const images::layer_list& written, const images::layer_ptr& upper) const;
+    bool is_upper_empty() const;
     task<> copy_into(sandbox& box, const images::layer& target, images::layer_list sources) const;
     task<images::layer_ptr> merged(sandbox& box, images::layer_list sources) const;
     task<> shorten_shared(sandbox& box);

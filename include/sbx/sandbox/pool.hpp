@@ -1,6 +1,7 @@
 #pragma once
 
 #include "sbx/sandbox/homes.hpp"
+#include "sbx/sandbox/image_library.hpp"
 #include "sbx/sandbox/member.hpp"
 #include "sbx/sandbox/memory.hpp"
 

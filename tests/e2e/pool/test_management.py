@@ -24,6 +24,7 @@ DEFAULT_SETTINGS = {
     "confinement": "landlock",
     "network": "all",
     "from": None,
+    "image": None,
     "listen": False,
     "read_paths": [],
     "shared_tmp": False,
