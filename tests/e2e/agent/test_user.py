@@ -1,7 +1,9 @@
-"""`user` runs a command as another account."""
+"""`user` runs a command, or a file request, as another account."""
 
 import pytest
+from support.images import file, tar
 from support.marks import pool_only
+from support.steps import in_parallel
 
 ACCOUNTS = """
     mkdir ada; chown 4100:4100 ada
@@ -45,18 +47,67 @@ def test_the_other_options_work_for_that_account(host):
     assert host.run("sleep 60", user="ada", timeout=0.1).exit["reason"] == "timeout"
 
 
+@needs_root
+def test_each_file_route_has_only_the_accounts_rights(host):
+    host.sh("mkdir -m 700 private; echo text > private/file; echo text > roots")
+    requests = [
+        ("read", "private/file", None, {}),
+        ("stat", "private/file", None, {}),
+        ("list", "private", None, {}),
+        ("archive", "private", None, {}),
+        ("write", "new", b"x", {}),
+        ("write", "roots", b"x", {"offset": 0}),
+        ("mkdir", "dir", None, {}),
+        ("archive", "unpacked", tar(file("f")), {}),
+        ("move", "new", None, {"to": "ada/moved"}),
+        ("delete", "dir", None, {"recursive": 1}),
+    ]
+    for operation, path, body, params in requests:
+        assert "Permission denied" in host.files(operation, path, body, user="ada", **params).error(400)
+        assert host.files(operation, path, body, **params).status == 200
+
+
+@needs_root
+def test_a_file_request_has_the_accounts_groups_and_home_and_owns_what_it_makes(host):
+    host.sh("for g in crew rest; do echo text > $g; chgrp $g $g; chmod 640 $g; done")
+    assert host.read("crew", user="ada") == b"text\n"
+    host.files("read", "rest", user="ada").error(400)
+    host.write("~/a/f", b"", user="ada")
+    host.files("mkdir", "ada/d", user="ada").ok()
+    host.files("archive", "ada/u", tar(file("f", uid=7)), user="ada").ok()
+    host.write("ada/roots", b"")
+    assert host.sh("cd ada; stat -c %u:%g a a/f d u u/f roots").split() == ["4100:4100"] * 5 + ["0:0"]
+
+
+@needs_root
+def test_requests_of_different_accounts_do_not_mix(host):
+    host.sh("mkdir -m 777 open; echo text > private; chmod 600 private")
+    users = ["ada", None] * 50
+
+    def work(number):
+        host.write(f"open/{number:03}", b"", user=users[number])
+        return host.files("read", "private", user=users[number]).status
+
+    assert in_parallel(work, range(100)) == [400, 200] * 50
+    assert host.sh("stat -c %u open/*").split() == ["4100", "0"] * 50
+
+
 def test_an_unknown_account_is_named(start_server):
-    assert "no-such-account" in start_server().box().exec("true", user="no-such-account").error(400)
+    box = start_server().box()
+    assert "no-such-account" in box.exec("true", user="no-such-account").error(400)
+    assert "no-such-account" in box.files("list", ".", user="no-such-account").error(400)
 
 
 def test_a_server_without_root_refuses(start_server):
     server = start_server(ordinary_user=True)
     assert "user" not in server.client.get("/health").ok()["capabilities"]
     server.box().exec("true", user="root").error(400)
+    server.box().files("list", ".", user="root").error(400)
     server.box().sh("true")
 
 
 @pool_only
 def test_a_pool_sandbox_cannot_choose_its_user(box):
     assert "user" in box.exec("touch ran", user="root").error(400)
+    assert "user" in box.files("write", "written", b"", user="root").error(400)
     assert box.sh("id -u; ls") == f"{box.uid}\n"
