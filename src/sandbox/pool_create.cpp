@@ -84,7 +84,8 @@ task<> pool::build_all(const batch& made, const member* source) {
     if (image && source != nullptr) co_await copy_state(*source, start);
     if (image && source == nullptr) start = *library().find(*image);
     co_await io::for_each_index(made.size(), io::file_workers - 1, [&](std::size_t i) {
-        return image ? build_from_image(*made[i], start) : build_one(*made[i], source, made.size());
+        return image ? build_from_image(*made[i], start, made.size())
+                     : build_one(*made[i], source, made.size());
     });
 }
 
@@ -107,8 +108,9 @@ task<> pool::build(settings wanted, std::size_t count, batch& made) {
     try {
         co_await build_all(made, source.get());
         release_places(std::erase_if(made, [](const auto& who) { return who->uid == 0; }));
-        // The start-up tried the plain policy. Anything more is tried now, once for the batch.
-        if (!made.empty()) {
+        // The start-up tried the plain policy, and an image was tried when it was added. Anything more is
+        // tried now, once for the batch.
+        if (!made.empty() && !chosen->image) {
             const confine::policy& policy = made[0]->box->keeper().policy();
             if (policy != confine::policy{.uid = policy.uid, .writable = policy.writable})
                 co_await made[0]->box->keeper().verify();
@@ -117,7 +119,7 @@ task<> pool::build(settings wanted, std::size_t count, batch& made) {
     } catch (...) {
         failure = std::current_exception();
     }
-    if (chosen->image) co_await library().collect_garbage();
+    if (chosen->image && source) co_await library().collect_garbage();  // Of merged layers.
     if (!failure) co_return;
     try {
         co_await tear_down_all(std::move(made), process::exit_reason::killed);

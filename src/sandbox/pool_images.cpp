@@ -16,11 +16,12 @@ std::shared_ptr<image_copy> image_of(const member& who, std::string_view wanted)
 
 task<> pool::open_library() {
     if (!library_) co_return;
-    co_await library_->collect_garbage();                    // What a crash left may fill the disk.
-    const auto no_view = unavailable_.find("private_view");  // Archives are unpacked in one.
-    const std::string reason = no_view != unavailable_.end() ? no_view->second
-                                                             : co_await try_images(parent_, library_->store(),
-                                                                                   options_.images.ids.first);
+    co_await library_->collect_garbage();  // What a crash left may fill the disk.
+    const auto no_view = unavailable_.find("private_view");
+    const std::string reason =
+        no_view != unavailable_.end()
+            ? "archives are unpacked in a private view, and " + no_view->second
+            : co_await try_images(parent_, library_->store(), options_.images.ids.first);
     co_await library_->collect_garbage();
     if (reason.empty()) co_return;
     unavailable_["images"] = reason;
@@ -32,7 +33,7 @@ image_library& pool::library() {
     return *library_;
 }
 
-task<> pool::build_from_image(member& who, const images::image& start) {
+task<> pool::build_from_image(member& who, const images::image& start, std::size_t batch_size) {
     who.image = std::make_shared<image_copy>(library().store(), start.config, start.layers);
     co_await io::offload([&, &ids = library().ids()] {
         who.uid = ids.take().value_or(0);
@@ -41,6 +42,7 @@ task<> pool::build_from_image(member& who, const images::image& start) {
     if (who.uid == 0) co_return;
     who.box = assemble_from_image(who, parent_, options_.passed);
     who.box->on_command = [this] { guard_.wake(); };
+    if (batch_size == 1) who.box->keeper().warm_up();
 }
 
 task<> pool::copy_state(const member& who, images::image& into) {

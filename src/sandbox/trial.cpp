@@ -8,6 +8,8 @@
 
 #include <boost/scope/scope_exit.hpp>
 
+#include <unistd.h>
+
 namespace sbx::sandbox {
 
 task<> try_confinement(process::supervisor& parent, confine::policy sample) {
@@ -42,6 +44,10 @@ std::expected<images::store, std::string> open_store(const std::string& path) {
         confine::missing_capabilities({sys_admin, net_admin, sys_ptrace, mknod, fsetid, setfcap});
     if (!missing.empty())
         return std::unexpected{fmt::format("the server lacks {}", text::join(missing, ", "))};
+    const std::string own_ids = "/proc/self/uid_map";
+    if (::access(own_ids.c_str(), F_OK) < 0) return std::unexpected{"this kernel has no user namespaces"};
+    if (!sys::read_file(own_ids, 4096).contains(" 4294967295"))
+        return std::unexpected{"the server is root only in a user namespace, as in a rootless container"};
     const auto explain = [&](const sys::failure& error) {
         return fmt::format("SBX_STORE_DIR {}: {}", text::quoted(path), error.what());
     };

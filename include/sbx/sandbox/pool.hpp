@@ -64,7 +64,7 @@ private:
 
     task<> build(settings wanted, std::size_t count, batch& made);
     task<> build_one(member& who, const member* source, std::size_t batch_size);
-    task<> build_from_image(member& who, const images::image& start);
+    task<> build_from_image(member& who, const images::image& start, std::size_t batch_size);
     static task<> copy_state(const member& who, images::image& into);
     task<> build_all(const batch& made, const member* source);
     task<> tear_down(std::shared_ptr<member> who, process::exit_reason why);
