@@ -3,7 +3,7 @@
 import pytest
 from support.images import file, tar
 from support.marks import pool_only
-from support.steps import in_parallel
+from support.steps import begin_upload, in_parallel
 
 ACCOUNTS = """
     mkdir ada; chown 4100:4100 ada
@@ -77,6 +77,14 @@ def test_a_file_request_has_the_accounts_groups_and_home_and_owns_what_it_makes(
     host.files("archive", "ada/u", tar(file("f", uid=7)), user="ada").ok()
     host.write("ada/roots", b"")
     assert host.sh("cd ada; stat -c %u:%g a a/f d u u/f roots").split() == ["4100:4100"] * 5 + ["0:0"]
+
+
+@needs_root
+def test_an_accounts_write_takes_the_setuid_bit_off_anothers_file(host):
+    host.sh("touch tool; chmod 4777 tool")
+    with begin_upload(host, "tool", 3, offset=0, user="ada") as upload:
+        upload.send("new").answer().ok()
+    assert host.sh("cat tool; stat -c %a tool") == "new777\n"
 
 
 @needs_root

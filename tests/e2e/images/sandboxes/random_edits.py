@@ -9,6 +9,7 @@ TOP = "/t"
 NAMES = ("a", "a.b", "c")  # "." sorts before "/".
 EDITS = (
     "mkdir -p {0}",
+    "rm -f {0}; mkdir -p {0}/a {0}/c; echo {number} > {0}/a.b",
     "echo {number} > {0}",
     "echo {number} >> {0}",
     "rm -rf {0}",
@@ -27,7 +28,7 @@ def random_tree(choices, parent=TOP, depth=3):
     """The members of a layer."""
     members = [directory(parent.lstrip("/"))]
     for path in (f"{parent}/{name}" for name in NAMES):
-        if depth > 1 and choices.random() < 0.75:
+        if parent == TOP or (depth > 1 and choices.random() < 0.75):
             members += random_tree(choices, path, depth - 1)
         elif choices.random() < 0.8:
             members.append(choices.choice([file(path[1:], path), symlink(path[1:], "nowhere/0")]))

@@ -127,7 +127,7 @@ def test_random_edits_agree_with_a_walk_before_and_after(server, seed):
     box = task_box(server, *random_tree(choices))
     start, seen = walk(box, TOP, ctime=True), set()
     for _ in range(10):
-        box.sh(random_script(choices, 12))
+        box.sh(random_script(choices, 16))
         expected = differences(start, walk(box, TOP, ctime=True))
         assert changes(box, choices.choice([3, None])) == expected
         seen |= {*expected.values()}

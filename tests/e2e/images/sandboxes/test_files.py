@@ -16,6 +16,7 @@ from support.images import (
     symlink,
     tar,
 )
+from support.steps import begin_upload
 
 from .steps import attempt, changes, task_box, walk
 
@@ -171,7 +172,8 @@ def test_user_brings_its_groups_and_owns_what_it_makes(box):
 
 def test_a_users_write_gains_no_privilege(box):
     box.sh("cd /tmp; echo old > tool; chmod 6777 tool; mkdir -m 2777 staffs; chgrp staff staffs")
-    box.write("/tmp/tool", b"new", offset=0, user="5:5")
+    with begin_upload(box, "/tmp/tool", 3, offset=0, user="5:5") as upload:
+        upload.send("new").answer().ok()
     box.write("/tmp/staffs/f", b"", mode="2755", user="5:5")
     assert described(box, "/tmp/tool", "/tmp/staffs/f") == ["777 0:0", f"755 5:{STAFF_GID}"]
     box.files("write", "/etc/passwd", b"r", offset=0, mode="666", user="5:5").error(400)

@@ -6,9 +6,9 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.images import file, symlink, tar, whiteout
+from support.images import APP_UID, file, symlink, tar, whiteout
 
-from .steps import attempt, denied, fork, outside, probe_on, task_box
+from .steps import attempt, denied, fork, outside, probe_on, processes_of, task_box
 
 SECRET = "of-the-host"
 UP = "/.." * 12
@@ -121,11 +121,14 @@ def test_magic_links_as_cwd_or_program_lead_nowhere(server, box, canary):
     assert box.sh(f"exec 5< /tmp; cd /proc/self/fd/5; /proc/self/fd/5{UP}/bin/probe ids") == "0 0\n"
 
 
-def test_the_servers_program_cannot_be_run_through_proc(box):
-    box.write("/script", "#!/proc/self/exe --version\n", mode="755")
-    for argv in (["/proc/self/exe", "--version"], ["/proc/1/exe", "--version"], ["/script"]):
-        box.exec(argv).error(400)
-    assert box.sh("(exec -a echo /proc/self/exe own)") == "own\n"
+@pytest.mark.static_only
+def test_the_servers_binary_can_be_run_through_proc(box):
+    """Until a command has started, its /proc/self/exe is the keeper's. It runs with the user's rights."""
+    settings = {"SBX_TOKEN": "7a" * 32, "SBX_BIND": "127.0.0.1", "SBX_PORT": 80}
+    box.spawn(["/proc/self/exe"], env=settings, user="app")
+    assert box.get("/ports/80", params={"wait": 20}).ok()["ready"]
+    assert {process.uid for process in processes_of(box)} == {box.uid + APP_UID}
+    box.exec(["/proc/1/exe", "--version"]).error(400)
 
 
 def test_the_file_routes_enter_neither_proc_nor_sys(box, canary):
