@@ -24,6 +24,12 @@ def start_pool(start_server):
 
 
 @pytest.fixture
+def store_in_memory(machine):
+    """For tests that add many images, each of which syncs the store's disk. Name it before `server`."""
+    machine.store = "/dev/shm/store"
+
+
+@pytest.fixture
 def server(start_pool):
     """A pool server with an empty store."""
     return start_pool()
