@@ -113,7 +113,9 @@ class Host:
     def create(self, settings: Json) -> tuple[list[Sandbox], int]:
         url = f"{self.url}/v1/sandboxes"
         for answer in request("POST", url, self.token, json.dumps(settings).encode(), CREATE_SECS):
-            made = [Sandbox(f"{url}/{box['id']}", box["token"], box.get("image")) for box in answer["sandboxes"]]
+            made = [
+                Sandbox(f"{url}/{box['id']}", box["token"], box.get("image")) for box in answer["sandboxes"]
+            ]
             return made, answer["rejected"]
         raise HostLostError("the answer was cut off")
 
