@@ -60,6 +60,11 @@ void print_verdict(std::string_view subject, std::string_view obstacle, std::str
 // In a store of its own on the same file system, because a server may be using the real one.
 task<std::string> image_obstacle(process::supervisor& parent, const variables& env) {
     std::string place = read_store_path(env);
+    try {
+        images::store::is_unused(place);
+    } catch (const sys::failure& error) {
+        co_return fmt::format("SBX_STORE_DIR {}: {}", text::quoted(place), error.what());
+    }
     while (!sys::canonical_path(place)) place = place.contains('/') ? sys::parent_of(place) : ".";
     const std::string scratch = sys::join_path(place, ".sbx-check-" + sys::random_hex(16));
     auto store = sandbox::open_store(scratch);

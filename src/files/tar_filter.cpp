@@ -47,6 +47,7 @@ struct octal_field {
 
 constexpr octal_field mode_field{100, 8};
 constexpr octal_field size_field{124, 12};
+constexpr octal_field time_field{136, 12};
 constexpr octal_field checksum_field{148, 8};
 constexpr std::size_t type_offset = 156;
 
@@ -97,10 +98,16 @@ void tar_filter::read_header() {
         state_ = state::left_to_tar;  // A huge or sparse member, or no archive at all.
     } else if (!std::string_view{"123456"}.contains(type)) {  // These kinds have no data.
         data_left_ = (*size + block_bytes - 1) / block_bytes * block_bytes;
-    } else if (type == '5' && wanted_ == directories::open_to_owner) {
-        widen_directory();
+    } else if (type == '5') {
+        if (const auto modified = time_field.in(header_); modified && on_directory)
+            on_directory(member_name(), static_cast<time_t>(*modified));
+        if (wanted_ == directories::open_to_owner) widen_directory();
     }
     if (extension_type_ == 0) long_name_.clear();
+}
+
+std::string tar_filter::member_name() const {
+    return long_name_.empty() ? name_in_header(header_) : long_name_;
 }
 
 void tar_filter::widen_directory() {
@@ -109,7 +116,7 @@ void tar_filter::widen_directory() {
     if (!mode || !checksum || widened_bytes_ > max_widened_bytes) return;
     const auto added = static_cast<mode_t>(~*mode & S_IRWXU);
     if (added == 0 && widened_.empty()) return;  // Otherwise it may overrule an earlier header.
-    widened_.push_back({long_name_.empty() ? name_in_header(header_) : long_name_, added});
+    widened_.push_back({member_name(), added});
     widened_bytes_ += sizeof(widened_directory) + widened_.back().name.size();
     if (added == 0) return;
     // By the difference, so that a damaged header stays damaged.

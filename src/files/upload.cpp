@@ -46,6 +46,16 @@ upload::upload(path where, write_options options) : where_{std::move(where)}, op
         sys::fail_with(EFBIG, "write", where_.shown());
     if (under.kind == boundary::none && where_.shown().ends_with('/'))
         sys::fail_with(EISDIR, "write", where_.shown());
+    open_sink();
+    // The body may be written with the server's rights, which would keep what the user's own write clears.
+    if (method_ == method::direct && under.user && !under.user->is_root) {
+        if (const mode_t mode = sys::status_of(sink_).st_mode; (mode & (S_ISUID | S_ISGID)) != 0)
+            ::fchmod(sink_.raw(), mode & ~(S_ISUID | ((mode & S_IXGRP) != 0 ? S_ISGID : 0)));
+    }
+}
+
+void upload::open_sink() {
+    const root& under = where_.under();
     const sys::acting_as user{under.user};
     target_ = locate(where_, last_link::follow, options_.missing);
     require_writable(where_, sys::parent_of(target_.real_path));

@@ -82,10 +82,8 @@ private:
         const auto then = look_up(levels_.back().then, name);
         if (!now) return then ? std::optional{change::deleted} : std::nullopt;
         if (!then) return change::added;
-        const auto traits = [](const entry& one) {
-            return std::tie(one.status.st_mode, one.status.st_uid, one.status.st_gid);
-        };
-        if (S_ISDIR(now->status.st_mode) && traits(*now) == traits(*then)) return std::nullopt;
+        if (S_ISDIR(now->status.st_mode) && sys::have_same_rights(now->status, then->status))
+            return std::nullopt;
         return change::modified;
     }
 

@@ -90,12 +90,15 @@ manifest read_configuration(const unpacked_archive& archive, const std::string& 
     manifest found{.id = described.digest,
                    .config = {.user = text_of(member_of(config, "User")),
                               .working_directory = text_of(member_of(config, "WorkingDir"))}};
-    for (const json& variable : member_of(config, "Env")) found.config.env.push_back(text_of(variable));
+    const json& variables = member_of(config, "Env");
+    if (!variables.is_array() && !variables.is_null()) refuse_archive("its Env is not a list");
+    for (const json& variable : variables) found.config.env.push_back(text_of(variable));
     const json& digests = member_of(described.value.at("rootfs"), "diff_ids");
     if (digests.size() != layer_paths.size())
         refuse_archive("its manifest and its configuration list different layers");
-    if (digests.size() > max_archive_layers)
-        refuse_archive(fmt::format("it has more than {} layers", max_archive_layers));
+    if (digests.empty() || digests.size() > max_archive_layers)
+        refuse_archive(
+            fmt::format("it has {} layers; it must have 1 to {}", digests.size(), max_archive_layers));
     for (std::size_t i = 0; i < digests.size(); ++i) found.layers.push_back({layer_paths[i], digests.at(i)});
     return found;
 }
@@ -157,6 +160,8 @@ std::optional<manifest> unpacked_archive::read_manifest() const try {
     // Docker writes both, and its index may name platforms that it has left out.
     if (has("manifest.json")) return read_docker(*this);
     if (has("oci-layout") || (has("index.json") && has("blobs"))) return read_oci(*this);
+    if (sys::read_entries(sys::open(*root_.view_top, ".", O_RDONLY)).empty())
+        refuse_archive("the archive is empty");
     return std::nullopt;
 } catch (const json::exception& error) {
     refuse_archive(fmt::format("its manifest or its configuration is damaged ({})", error.what()));

@@ -32,6 +32,7 @@ image from_record(std::string_view record) {
         one.layers.push_back(std::make_shared<layer>(
             layer{directory, part.at("digest"), part.at("size").get<std::uint64_t>()}));
     }
+    if (one.layers.empty()) sys::fail_invalid("it names no layer");
     return one;
 }
 

@@ -53,34 +53,38 @@ store::store(const std::string& path)
         ::fstatfs(lock_.raw(), &system) == 0 && system.f_type == OVERLAYFS_SUPER_MAGIC)
         sys::fail_invalid("it is on overlayfs; mount a volume there");
     if (::flock(lock_.raw(), LOCK_EX | LOCK_NB) < 0) sys::fail_invalid("it is in use by another server");
-    check_format();
+    claim();
     for (const std::string& part : {layers_path_, records_path_}) sys::make_directories(part, S_IRWXU);
     read_records();
     make_skeleton();
 }
 
-void store::check_format() const {
-    const std::string marker = path_ + "/format";
-    const bool is_new = !sys::status_at(sys::working_directory, marker);
-    if (is_new) {
-        for (const std::string& name : sys::names_in(path_)) {
+bool store::is_unused(const std::string& path) {
+    const std::string marker = path + "/format";
+    if (!sys::status_at(sys::working_directory, marker)) {
+        for (const std::string& name : sys::names_in(path)) {
             if (name != "lost+found" && name != fmt::format("format{}", draft_suffix))
                 sys::fail_invalid(
                     fmt::format("it is not a store, and not empty: it holds {}", text::quoted(name)));
         }
-    } else {
-        const int version = text::parse_integer<int>(text::trim(sys::read_file(marker, 64))).value_or(0);
-        if (version > format_version)
-            throw newer_format{sys::cause::invalid,
-                               fmt::format("it has format {}, which is newer than this server's {}", version,
-                                           format_version)};
-        if (version != format_version) sys::fail_invalid(marker + " is damaged");
+        return true;
     }
+    const int version = text::parse_integer<int>(text::trim(sys::read_file(marker, 64))).value_or(0);
+    if (version > format_version)
+        throw newer_format{
+            sys::cause::invalid,
+            fmt::format("it has format {}, which is newer than this server's {}", version, format_version)};
+    if (version != format_version) sys::fail_invalid(marker + " is damaged");
+    return false;
+}
+
+void store::claim() const {
+    const bool is_new = is_unused(path_);
     // Layers hold setuid programs of root's. A volume may come open to all.
     sys::check(::fchown(lock_.raw(), 0, 0), "set the owner of", path_);
     sys::check(::fchmod(lock_.raw(), S_IRWXU), "set the mode of", path_);
     if (!is_new) return;
-    write_whole(marker, fmt::format("{}\n", format_version));
+    write_whole(path_ + "/format", fmt::format("{}\n", format_version));
     sync_directory(path_);
 }
 
@@ -96,6 +100,7 @@ void store::read_records() {
             image one = from_record(sys::read_file(file, 16 << 20));
             if (file != record_path(one.name)) sys::fail_invalid("it is under another image's name");
             for (layer_ptr& part : one.layers) {
+                sys::open(sys::working_directory, path_of(*part), O_PATH | O_DIRECTORY);
                 layer_ptr& shared = named[part->directory];
                 if (!shared) register_layer(shared = own(*part));
                 part = shared;

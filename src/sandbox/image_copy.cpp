@@ -61,7 +61,13 @@ confine::policy image_copy::policy_for(uid_t first_id, std::string host_name) co
 }
 
 bool image_copy::is_upper_empty() const {
-    return sys::read_entries(sys::open(sys::working_directory, store_.path_of(*upper_), O_RDONLY)).empty();
+    const auto open = [this](const images::layer& one) {
+        return sys::open(sys::working_directory, store_.path_of(one), O_RDONLY);
+    };
+    const sys::unique_fd upper = open(*upper_);
+    return sys::read_entries(upper).empty() &&
+           sys::have_same_rights(sys::status_of(upper),
+                                 sys::status_of(open(*stack_with(written_, upper_)[1])));
 }
 
 task<images::layer_ptr> image_copy::try_out(process::supervisor& parent, uid_t first_id) const {

@@ -46,8 +46,9 @@ std::string read_logins(const std::vector<std::string>& files) {
     return "{}";
 }
 
-task<> unpack_in(sandbox& box, const unpack_order& order) {
+task<> unpack_in(sandbox& box, const unpack_order& order, images::directory_times& times) {
     files::tar_filter filter{files::tar_filter::directories::as_they_are};
+    filter.on_directory = [&times](const std::string& name, time_t modified) { times.note(name, modified); };
     const unpacked result = co_await run_tar(box, order, filter);
     if (result.complaint) fail_with_complaint(box, "unpack the image", *result.complaint);
     if (result.body_bytes == 0 && order.needs_end_marker)
@@ -121,7 +122,7 @@ image_library::fill_new_layer(confine::network_access network,
 }
 
 task<images::layer_ptr> image_library::unpack(std::function<task<std::string_view>()> read_some,
-                                              std::string_view claimed) {
+                                              std::string_view claimed, images::directory_times& times) {
     auth::sha256_stream hash;
     const unpack_order order{
         .tar = {.argv = {"tar", "-xpf", "-", "--blocking-factor=512", "--numeric-owner", "--xattrs",
@@ -131,8 +132,9 @@ task<images::layer_ptr> image_library::unpack(std::function<task<std::string_vie
         .on_plain_bytes = [&](std::string_view bytes) { hash.add(bytes); },
         .needs_end_marker = claimed.empty()};  // Some builders write none, and the digest tells as much.
     const images::layer_ptr made =
-        co_await fill_new_layer(confine::network_access::none,
-                                [&](sandbox& box, const images::layer&) { return unpack_in(box, order); });
+        co_await fill_new_layer(confine::network_access::none, [&](sandbox& box, const images::layer&) {
+            return unpack_in(box, order, times);
+        });
     made->digest = images::digest_from(hash.finish());
     if (!claimed.empty() && made->digest != claimed)
         sys::fail_invalid(fmt::format("cannot add the image: a layer is damaged: its digest is {}, not {}",
@@ -153,8 +155,9 @@ task<bool> image_library::read_archive(images::image& made, std::string director
             const sys::unique_fd file = co_await io::offload([&] { return archive.open(packed.path); });
             std::uint64_t offset = 0;
             std::string buffer;
-            one = co_await unpack([&] { return read_on(file, offset, buffer); }, packed.digest);
-            co_await scan(*one, images::layer_scan::origin::archive);
+            images::directory_times times;
+            one = co_await unpack([&] { return read_on(file, offset, buffer); }, packed.digest, times);
+            co_await scan(*one, &times);
         }
         made.layers.push_back(store_.register_layer(std::move(one)));
     }
@@ -162,10 +165,11 @@ task<bool> image_library::read_archive(images::image& made, std::string director
 }
 
 task<> image_library::add_into(images::image& made, io::byte_source& archive) {
+    images::directory_times times;
     // Only its contents tell whether it is a layer, or holds some.
-    const images::layer_ptr whole = co_await unpack([&] { return archive.read_some(); }, {});
+    const images::layer_ptr whole = co_await unpack([&] { return archive.read_some(); }, {}, times);
     if (co_await read_archive(made, store_.path_of(*whole))) co_return;
-    co_await scan(*whole, images::layer_scan::origin::archive);
+    co_await scan(*whole, &times);
     made.id = images::digest_of(whole->digest);
     made.layers = {store_.register_layer(whole)};
 }

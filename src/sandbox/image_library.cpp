@@ -47,9 +47,9 @@ task<> image_library::collect_garbage() {
     }
 }
 
-task<> image_library::scan(images::layer& one, images::layer_scan::origin from) {
+task<> image_library::scan(images::layer& one, const images::directory_times* unpacked) {
     images::layer_scan walk =
-        co_await io::offload([&] { return images::layer_scan{store_.path_of(one), from}; });
+        co_await io::offload([&] { return images::layer_scan{store_.path_of(one), unpacked}; });
     while (co_await io::offload([&] { return walk.step(); })) co_await io::throw_if_cancelled();
     one.size = walk.size();
 }
@@ -64,7 +64,7 @@ task<images::image_ptr> image_library::make_and_record(std::string name,
             co_await image_copy{store_, made->config, made->layers}.try_out(parent_, options_.ids.first))
         made->layers.push_back(std::move(lacking));
     for (const images::layer_ptr& one : made->layers) {
-        if (!one->size) co_await scan(*one, images::layer_scan::origin::sandbox);
+        if (!one->size) co_await scan(*one, nullptr);
     }
     made->created_at_ms = std::chrono::system_clock::now().time_since_epoch() / 1ms;
     if (made->id.empty()) made->id = images::digest_of(images::to_record(*made));

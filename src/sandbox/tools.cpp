@@ -74,7 +74,7 @@ task<std::optional<std::string>> complaint_of(process::output_reader& output, ex
 
 void fail_with_complaint(const sandbox& box, std::string_view operation, std::string_view complaint) {
     box.require_open();
-    const bool is_full = complaint.contains("No space left") || complaint.contains("uota exceeded") ||
+    const bool is_full = complaint.contains("o space left") || complaint.contains("uota exceeded") ||
                          complaint.contains("Wrote only");
     sys::fail(is_full ? sys::cause::no_space : sys::cause::invalid,
               fmt::format("cannot {}: {}", operation,

@@ -12,8 +12,11 @@ namespace sbx::text {
 
 std::string quoted(std::string_view operand) {
     constexpr std::size_t longest = 1024;
-    if (operand.size() <= longest) return fmt::format("'{}'", operand);
-    return fmt::format("'{}...'", whole_characters(operand.substr(0, longest)));
+    const bool is_cut = operand.size() > longest;
+    std::string shown{is_cut ? whole_characters(operand.substr(0, longest)) : operand};
+    // An exception's message would end there.
+    for (std::size_t at = 0; (at = shown.find('\0', at)) != shown.npos;) shown.replace(at, 1, "\\0");
+    return fmt::format("'{}{}'", shown, is_cut ? "..." : "");
 }
 
 std::optional<double> parse_decimal(std::string_view text) {

@@ -22,8 +22,9 @@ void check_manifest(const scratch& disk, std::string_view name, std::string_view
     if (!found) return;
     const images::manifest& described = found->value();
     require(described.layers.size() <= images::max_archive_layers);
-    const images::settings stored =
-        images::from_record(images::to_record({.config = described.config})).config;
+    const images::image one{.config = described.config,
+                            .layers = {std::make_shared<images::layer>(images::layer{"0", "", 0})}};
+    const images::settings stored = images::from_record(images::to_record(one)).config;
     require(stored.env == described.config.env && stored.user == described.config.user);
 }
 

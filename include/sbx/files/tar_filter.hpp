@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -28,6 +29,9 @@ public:
 
     bool lacks_end_marker() const noexcept { return state_ == state::following; }
 
+    // May be set. It is told each directory's name as the archive has it.
+    std::function<void(const std::string& name, time_t modified)> on_directory;
+
     const std::vector<widened_directory>& widened() const noexcept { return widened_; }
 
 private:
@@ -35,6 +39,7 @@ private:
 
     void read_header();
     void read_extension();
+    std::string member_name() const;
     void widen_directory();
 
     directories wanted_;

@@ -40,6 +40,7 @@ private:
         kernel_file,
     };
 
+    void open_sink();
     sys::unique_fd open_target(int flags);
     void stage();
     void set_mode(sys::fd_view file) const;

@@ -24,6 +24,9 @@ public:
     // Makes it if need be, locks it against other servers, and reads the records.
     explicit store(const std::string& path);
 
+    // Whether a store would have to be made there. Throws if it holds anything but one of this format.
+    static bool is_unused(const std::string& path);
+
     const std::string& path() const noexcept { return path_; }
     static std::string name_of(const layer& one) { return "layers/" + one.directory; }  // From `path()`.
     std::string path_of(const layer& one) const;
@@ -59,7 +62,7 @@ public:
 
 private:
     layer_ptr own(layer value);
-    void check_format() const;
+    void claim() const;
     void read_records();
     void make_skeleton();
     std::string record_path(const std::string& name) const;

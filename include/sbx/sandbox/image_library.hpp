@@ -47,14 +47,14 @@ public:
 private:
     task<images::image_ptr> make_and_record(std::string name,
                                             const std::function<task<>(images::image&)>& make);
-    task<> scan(images::layer& one, images::layer_scan::origin from);
+    task<> scan(images::layer& one, const images::directory_times* unpacked);
 
     task<> add_into(images::image& made, io::byte_source& archive);
     task<> pull_into(images::image& made, const std::string& source,
                      const std::function<void(std::string_view)>& on_progress);
     task<bool> read_archive(images::image& made, std::string directory);
     task<images::layer_ptr> unpack(std::function<task<std::string_view>()> read_some,
-                                   std::string_view claimed);
+                                   std::string_view claimed, images::directory_times& times);
 
     // Gives `work` a sandbox with the host's programs, which can change nothing but a new layer.
     task<images::layer_ptr> fill_new_layer(confine::network_access network,

@@ -48,6 +48,11 @@ file_time change_time_of(const file_status& status) noexcept;
 // No file that changes from now on gets an earlier time. The system clock can be a tick ahead of this one.
 file_time file_clock_now() noexcept;
 
+// Type, mode, owner and group.
+inline bool have_same_rights(const file_status& one, const file_status& other) noexcept {
+    return one.st_mode == other.st_mode && one.st_uid == other.st_uid && one.st_gid == other.st_gid;
+}
+
 // Names a file for as long as it exists.
 struct file_id {
     dev_t device = 0;
