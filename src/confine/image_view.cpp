@@ -67,13 +67,15 @@ void make_working_directory(const std::string& path) try {
 }
 
 void make_devices() {
-    mount_new("tmpfs", "/dev", MS_NOSUID, "mode=755,size=64m");
+    mount_new("tmpfs", "/dev", MS_NOSUID, "mode=755,size=64m,nr_inodes=32k");
     for (const auto& [path, major_number, minor_number] : device_nodes)
         sys::check(::mknod(path, S_IFCHR | 0666, makedev(major_number, minor_number)), "make the device",
                    path);
     for (const auto& [path, target] : device_links)
         sys::check(::symlink(target, path), "make the link", path);
     for (const char* path : device_directories) sys::check(::mkdir(path, 01777), "make the directory", path);
+    const timespec epoch[2]{};  // So that any change to its entries shows.
+    sys::check(::utimensat(AT_FDCWD, "/dev", epoch, 0), "set the times of", "/dev");
 }
 
 std::string resolver_settings(const policy& wanted) {
@@ -108,7 +110,7 @@ image_view::image_view(const policy& wanted, const user_namespace& users) {
     make_working_directory(image.working_directory);
     make_devices();
     mount_own_files(etc);
-    mount_new("tmpfs", "/dev/shm", inert, "mode=1777,size=64m");
+    mount_new("tmpfs", "/dev/shm", inert, "mode=1777,size=64m,nr_inodes=32k");
     mount_new("mqueue", "/dev/mqueue", inert);
     mount_new("devpts", "/dev/pts", MS_NOSUID | MS_NOEXEC,
               fmt::format("ptmxmode=666,mode=620,gid={},max=256", wanted.uid + 5).c_str());  // 5 is `tty`.
@@ -138,8 +140,7 @@ bool image_view::holds_data_in_memory() const noexcept try {
     };
     return std::ranges::any_of(files_, is_edited) ||
            std::ranges::any_of(std::span{device_directories}.subspan(1), has_entries) ||
-           sys::names_in("/dev").size() !=
-               std::size(device_nodes) + std::size(device_links) + std::size(device_directories) ||
+           sys::status_at(sys::working_directory, "/dev").value().st_mtime != 0 ||
            std::ranges::any_of(std::array{"shm", "sem", "msg"}, has_rows);
 } catch (const std::exception&) {
     return true;

@@ -43,7 +43,7 @@ void tree_copy::finish(sys::fd_view from, sys::fd_view to, const sys::file_statu
     // An image may have attributes that the homes' file system cannot hold.
     if (!copy_attributes(from, to,
                          order_.new_owner ? attributes_for::new_owner : attributes_for::exact_copy) &&
-        errno != EOPNOTSUPP && errno != E2BIG && errno != ERANGE)
+        (!order_.new_owner || (errno != EOPNOTSUPP && errno != E2BIG && errno != ERANGE)))
         sys::fail_with(errno, "set the attributes of a copy in", order_.to);
     sys::check(::fchmod(to.raw, original.st_mode & 07777), "set the mode of a copy in", order_.to);
     set_times(to, original);
@@ -54,8 +54,14 @@ void tree_copy::set_times(sys::fd_view file, const sys::file_status& original) c
     sys::check(::futimens(file.raw, times), "set the times of a copy in", order_.to);
 }
 
+// In a layer, a name that was left out would show what lies below.
+void tree_copy::look_again(const std::string& name) {
+    allow_for_change(name);
+    if (!order_.new_owner) levels_.back().waiting.push_back({name, true});
+}
+
 void tree_copy::enter(const std::string& name, target kind) {
-    if (!source_.descend(name)) return allow_for_change(name);
+    if (!source_.descend(name)) return look_again(name);
     if (kind == target::is_new)
         sys::check(::mkdirat(target_.here().raw, name.c_str(), S_IRWXU), "copy", name);
     if (!target_.descend(name)) sys::fail_with(errno, "copy", name);
@@ -95,7 +101,7 @@ bool tree_copy::link_to_earlier_copy(const std::string& name, const sys::file_st
 
 void tree_copy::begin_file(const std::string& name) {
     sys::unique_fd from = sys::try_open(source_.here(), name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
-    if (!from) return allow_for_change(name);
+    if (!from) return look_again(name);
     const sys::file_status status = sys::status_of(from);
     if (!S_ISREG(status.st_mode) || !is_wanted(status) || link_to_earlier_copy(name, status)) return;
     sys::unique_fd to = sys::try_open(target_.here(), name, O_WRONLY | O_CREAT | O_EXCL, 0600);

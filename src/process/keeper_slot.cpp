@@ -6,6 +6,7 @@
 
 #include <boost/scope/scope_exit.hpp>
 
+#include <algorithm>
 #include <csignal>
 
 namespace sbx::process {
@@ -22,8 +23,10 @@ keeper_slot::~keeper_slot() {
 
 void keeper_slot::warm_up() {
     if (closed_) sys::fail(sys::cause::sandbox_deleted, "sandbox has been deleted");
-    if (!link_ || link_->has_ended())
-        link_ = std::make_unique<keeper_link>(parent_, policy_, changed_, [this] { keeper_ended(); });
+    if (link_ && !link_->has_ended()) return;
+    std::erase_if(earlier_views_, [](const auto& view) { return view.expired(); });
+    if (link_ && link_->view_root().use_count() > 1) earlier_views_.emplace_back(link_->view_root());
+    link_ = std::make_unique<keeper_link>(parent_, policy_, changed_, [this] { keeper_ended(); });
 }
 
 task<> keeper_slot::ensure_keeper() {
@@ -87,6 +90,7 @@ task<sys::unique_fd> keeper_slot::open_socket(int family) {
 
 bool keeper_slot::is_at_rest() const noexcept {
     if (closed_ || may_have_processes()) return false;
+    if (!std::ranges::all_of(earlier_views_, [](const auto& view) { return view.expired(); })) return false;
     return !link_ || (link_->view_root().use_count() <= 1 && (link_->is_ready() || link_->has_ended()));
 }
 
@@ -122,7 +126,11 @@ task<> keeper_slot::close() {
     closed_ = true;
     if (link_ && !link_->has_ended()) {
         link_->dismiss();
-        const auto is_empty = [this] { return link_->has_ended() || !link_->has_processes(); };
+        // While it mounts an image, a keeper writes in directories that are about to be removed.
+        const auto is_empty = [this] {
+            return link_->has_ended() ||
+                   (!link_->has_processes() && (link_->is_ready() || !policy_.has_image()));
+        };
         if (!co_await changed_.wait_for(is_empty, io::after(100ms))) {
             // Either there is much to kill, or the sandbox has stalled its keeper.
             co_await signal_all(SIGKILL);

@@ -51,7 +51,7 @@ task<> unpack_in(sandbox& box, const unpack_order& order, images::directory_time
     filter.on_directory = [&times](const std::string& name, time_t modified) { times.note(name, modified); };
     const unpacked result = co_await run_tar(box, order, filter);
     if (result.complaint) fail_with_complaint(box, "unpack the image", *result.complaint);
-    if (result.body_bytes == 0 && order.needs_end_marker)
+    if (result.body_bytes == 0 && order.marker == end_marker::needed)
         sys::fail_invalid("the archive is empty: the request has no body");
 }
 
@@ -130,7 +130,8 @@ task<images::layer_ptr> image_library::unpack(std::function<task<std::string_vie
         .read_some = std::move(read_some),
         .is_excused = is_beyond_a_sandbox,
         .on_plain_bytes = [&](std::string_view bytes) { hash.add(bytes); },
-        .needs_end_marker = claimed.empty()};  // Some builders write none, and the digest tells as much.
+        // Some builders write none, and a digest tells as much.
+        .marker = claimed.empty() ? end_marker::needed : end_marker::optional};
     const images::layer_ptr made =
         co_await fill_new_layer(confine::network_access::none, [&](sandbox& box, const images::layer&) {
             return unpack_in(box, order, times);

@@ -115,17 +115,18 @@ task<> pool::build(settings wanted, std::size_t count, batch& made) {
             if (policy != confine::policy{.uid = policy.uid, .writable = policy.writable})
                 co_await made[0]->box->keeper().verify();
         }
+        if (chosen->image && source) co_await library().collect_garbage();  // Of merged layers.
         if (closed_) sys::fail(sys::cause::exhausted, "the server is shutting down");
     } catch (...) {
         failure = std::current_exception();
     }
-    if (chosen->image && source) co_await library().collect_garbage();  // Of merged layers.
     if (!failure) co_return;
     try {
         co_await tear_down_all(std::move(made), process::exit_reason::killed);
     } catch (const std::exception& error) {
         log::warn("{}", error.what());
     }
+    if (chosen->image) co_await library().collect_garbage();
     std::rethrow_exception(failure);
 }
 

@@ -33,7 +33,9 @@ public:
                     ? send_body(std::move(first))
                     : io::shielded(step == 1 ? hear(tar.output) : pass_on(decompressor.value().output)));
         });
-        if (!complaint_ && order_.needs_end_marker && filter_.lacks_end_marker())
+        const bool needs_marker = order_.marker == end_marker::needed ||
+                                  (order_.marker == end_marker::needed_unless_compressed && !decompressor);
+        if (!complaint_ && needs_marker && filter_.lacks_end_marker())
             complaint_ = "it is truncated: it has no end marker";
         co_return unpacked{body_bytes_, complaint_};
     }

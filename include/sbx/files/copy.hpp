@@ -54,6 +54,7 @@ private:
     };
 
     void copy_entry(const std::string& name);
+    void look_again(const std::string& name);
     void enter(const std::string& name, target kind);
     void begin_level(const std::string& name, target kind);
     void leave();

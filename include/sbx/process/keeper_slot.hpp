@@ -87,6 +87,7 @@ private:
     keeper::mark_series marks_;
     io::event changed_;
     std::unique_ptr<keeper_link> link_;
+    std::vector<std::weak_ptr<const sys::unique_fd>> earlier_views_;  // Requests may outlive their keepers.
     bool recovering_ = false;
     bool changing_policy_ = false;
     bool left_orphans_;

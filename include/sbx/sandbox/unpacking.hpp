@@ -5,13 +5,16 @@
 
 namespace sbx::sandbox {
 
+// tar takes an archive that was cut between two members for a whole one.
+enum class end_marker : std::uint8_t { needed, needed_unless_compressed, optional };
+
 struct unpack_order {
     tool tar;                                           // It reads its stdin.
     std::function<task<std::string_view>()> read_some;  // Empty at the end.
     bool is_gzip = false;  // Otherwise its first bytes tell whether it is compressed.
     excuse is_excused = is_about_metadata;
     std::function<void(std::string_view)> on_plain_bytes = [](std::string_view) {};
-    bool needs_end_marker = true;
+    end_marker marker = end_marker::needed_unless_compressed;
 };
 
 struct unpacked {
