@@ -4,7 +4,7 @@
 Each host prepares one sandbox and forks it. Every fork applies one patch and runs the tests. What a
 host rejects goes to the next one, and so does the unfinished work of a host that dies. The hosts'
 token is read from SBX_TOKEN, and one JSON line is printed per patch. A task that names an image runs
-in that image, and its lines say which files changed.
+in that image, and its lines say which files changed. With --offline, only the preparing has a network.
 """
 
 import argparse
@@ -47,6 +47,7 @@ class Task:
     pull: bool
     settings: Json
     prepare: str
+    offline: bool
     workdir: str
     apply: str
     test: str
@@ -137,6 +138,11 @@ class Host:
         result = self.prepared.run(task.prepare, ".", task.timeout)
         if result["exit_code"] != 0:
             raise RolloutError(f"preparing failed on {self.url} ({result['reason']}):\n{result['output']}")
+        if task.offline:
+            # Forks inherit it. It takes the host's token, so no sandbox can undo it.
+            body = json.dumps({"network": "none"}).encode()
+            if not list(request("PATCH", self.prepared.url, self.token, body, STREAM_SILENCE_SECS)):
+                raise HostLostError("the answer was cut off")
 
     def fork(self, task: Task, count: int) -> tuple[list[Sandbox], int]:
         """Return the copies of the prepared sandbox that fit, and the number that did not."""
@@ -217,6 +223,7 @@ def parse_arguments() -> tuple[argparse.Namespace, list[Task]]:
     parser.add_argument("--pull", action="store_true", help="first have each host pull the image")
     parser.add_argument("--settings", type=json.loads, default={}, help="create fields, as JSON")
     parser.add_argument("--prepare", default="true", help="runs once per host, in the home")
+    parser.add_argument("--offline", action="store_true", help="cut the allowlist off after --prepare")
     parser.add_argument("--workdir", default=".", help="where --apply and --test run (default: the home)")
     parser.add_argument("--apply", default="git apply", help="gets the patch on stdin (default: git apply)")
     parser.add_argument("--test", help="exits 0 if the patch is good")

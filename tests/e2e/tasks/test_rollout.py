@@ -12,6 +12,7 @@ import pytest
 from images.registry import Registry
 from support import images, wait_until
 from support.machine import REPO
+from support.outside import PUBLIC, Outside
 from support.server import TOKEN, free_port
 
 from . import image
@@ -82,7 +83,7 @@ def start_hosts(start_pool, machine):
 
 def test_the_guides_command_lines(pool, rollout, view):
     guide = GUIDE.replace("/conda", image.PYTHON)
-    _, private, shared = re.findall(r"^examples/rollout.py --host \S+ (.*) patches/\*.diff$", guide, re.M)
+    _, private, shared, _ = re.findall(r"^examples/rollout.py --host \S+ (.*) patches/\*.diff$", guide, re.M)
     run = rollout([pool.url], *shlex.split(private if view == "private" else shared))
     assert run.verdicts_by_host() == {pool.url: 3}
     assert all(("1 failed" in line["output"]) == (line["verdict"] == "failed") for line in run.lines)
@@ -132,6 +133,7 @@ def test_a_task_that_cannot_run_ends_with_the_reason(start_hosts, rollout):
     for arguments, reason in (
         (["--prepare", "echo broken; false"], "broken"),
         (["--settings", '{"read_paths":["/missing"]}'], "/missing"),
+        (["--offline"], "allowlist"),
         ([], "no live host has room; 3 patches are left"),
     ):
         run = rollout([host.url], *arguments, "--test", "true")
@@ -163,6 +165,34 @@ def test_in_an_image_each_verdict_comes_with_the_changes(start_image_hosts, roll
     for line in run.lines:
         changes = {change["path"]: change["kind"] for change in line["changes"]}
         assert changes == {"/etc/prepared": "deleted", "/report": "added", "/testbed/calc.py": "modified"}
+    assert_empty(host)
+
+
+@pytest.mark.parametrize("kind", ["image", "plain"])
+def test_offline_lets_the_install_reach_a_far_host_and_not_the_tests(start_hosts, rollout, kind):
+    (host,) = start_hosts(9)
+    if kind == "image":
+        images.require_image_host()
+        images.add_image(host, "calc", task_image())
+        options, fetch = [*IN_IMAGE, "--image=calc"], f"wget -qO- http://{PUBLIC}"
+        prepare = f"{fetch}/package > installed"
+    else:
+        settings = {"read_paths": ["/testbed"], "network": {"allow": [PUBLIC]}}
+        options, fetch = ["--settings", json.dumps(settings), "--workdir=repo"], f"curl -fsS http://{PUBLIC}"
+        prepare = f"cp -r /testbed repo && {fetch}/package > repo/installed"
+    test = f"{fetch}/answers || echo unreachable; grep -q /package installed && {CHECK}"
+    options += ["--prepare", prepare, "--test", test]
+
+    with Outside() as outside:
+        site = outside.web()
+        assert rollout([host.url], *options).verdicts_by_host() == {host.url: 3}
+        assert [seen["target"] for seen in site.seen] == ["/package", *["/answers"] * 3]
+
+        site.seen.clear()
+        run = rollout([host.url], *options, "--offline")
+        assert run.verdicts_by_host() == {host.url: 3}
+        assert [seen["target"] for seen in site.seen] == ["/package"]
+        assert all(line["output"].endswith("unreachable\n") for line in run.lines), run.lines
     assert_empty(host)
 
 
