@@ -77,6 +77,35 @@ def test_the_answers_of_pool_management_fit(start_server):
         check_answer(answer)
 
 
+def test_the_answers_about_the_network_fit(start_server):
+    network = {"allow": ["example.org:443"]}
+    server = start_server("pool", env={"SBX_NETWORK": json.dumps(network)})
+    box = server.box()
+    box.run("curl http://refused.test/")
+    health, described = server.client.get("/health"), box.get("")
+    assert health.ok()["network"] == described.ok()["network"] == network
+    assert {"network_allowlist", "links"} <= set(health.ok()["capabilities"])
+    assert described.ok()["usage"]["denied"] == ["refused.test:80"]
+    for answer in (
+        health,
+        described,
+        server.client.get("/v1/sandboxes"),
+        server.client.request("PATCH", box.prefix, json={"network": {"allow": []}}),
+        server.client.request("PATCH", box.prefix, json={"network": "none"}),
+    ):
+        answer.ok()
+        check_answer(answer)
+
+
+def test_a_link_fits_and_takes_the_documented_range(box):
+    (ttl,) = DOCUMENT["components"]["pathItems"]["link"]["get"]["parameters"]
+    low, high = ttl["schema"]["minimum"], ttl["schema"]["maximum"]
+    for seconds, status in ((low - 1, 400), (low, 200), (high, 200), (high + 1, 400)):
+        answer = box.get("/ports/8000/link", params={"ttl": seconds})
+        assert answer.status == status, (seconds, answer.body)
+        check_answer(answer)
+
+
 def test_the_answers_about_images_fit(start_server):
     images.require_image_host()
     server = start_server("pool")
