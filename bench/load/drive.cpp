@@ -82,7 +82,7 @@ public:
 
 private:
     void connect(client& who) {
-        auto socket = connect_to(settings_.port);
+        auto socket = connect_to(settings_.server);
         if (!socket) throw std::runtime_error{"the server refused a connection"};
         checked(::fcntl(socket->get(), F_SETFL, O_NONBLOCK), "set O_NONBLOCK");
         who.socket = std::move(*socket);

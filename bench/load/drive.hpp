@@ -1,15 +1,16 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
 #include <istream>
 #include <ostream>
 #include <string>
 
+#include "system.hpp"
+
 namespace load {
 
 struct drive_settings {
-    std::uint16_t port = 0;
+    endpoint server;
     std::size_t clients = 1;
     /// Requests in one job. A client takes the next job when it has finished its last. In a job,
     /// `@id@` and `@token@` stand for those JSON fields of its first answer.

@@ -41,7 +41,7 @@ void await_success(pid_t child) {
 descriptor connect_when_listening(std::uint16_t port) {
     const std::int64_t deadline = now_ns() + start_limit_ns;
     while (now_ns() < deadline) {
-        if (auto socket = connect_to(port)) return std::move(*socket);
+        if (auto socket = connect_to({.port = port})) return std::move(*socket);
         std::this_thread::sleep_for(retry_pause);
     }
     throw std::runtime_error{"the server did not start to listen"};

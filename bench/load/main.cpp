@@ -13,17 +13,13 @@ namespace {
 using namespace load;
 
 constexpr std::string_view usage = R"(usage:
-  sbx_load drive PORT CLIENTS STEPS KEEP_BYTES reuse|reconnect PAYLOAD < requests > results
-  sbx_load serve PORT|SOCKET_PATH
+  sbx_load drive [IPV4:]PORT CLIENTS STEPS KEEP_BYTES reuse|reconnect PAYLOAD < requests > results
+  sbx_load serve [IPV4:]PORT|SOCKET_PATH
   sbx_load spawn|pipe TIMES COMMAND...
   sbx_load scan TIMES DIRECTORY
   sbx_load start PORT SERVER...
 The last three print one line a run: START_NS END_NS RESULT.
 )";
-
-std::uint16_t parse_port(std::string_view text) {
-    return static_cast<std::uint16_t>(parse_number(text));
-}
 
 void print_run(std::int64_t start_ns, std::int64_t end_ns, std::size_t result) {
     std::cout << start_ns << ' ' << end_ns << ' ' << result << '\n';
@@ -45,7 +41,7 @@ void ignore_broken_pipes() {
 bool run(std::string_view verb, std::span<char*> args) {
     if (verb == "drive" && args.size() == 6) {
         ignore_broken_pipes();
-        drive({.port = parse_port(args[0]),
+        drive({.server = parse_endpoint(args[0]),
                .clients = parse_number(args[1]),
                .steps = parse_number(args[2]),
                .keep_bytes = parse_number(args[3]),
@@ -63,7 +59,7 @@ bool run(std::string_view verb, std::span<char*> args) {
         repeat(args[0], [&] { return scan(args[1]); });
     } else if (verb == "start" && args.size() > 1) {
         const std::int64_t start_ns = now_ns();
-        const first_answer got = start_server(parse_port(args[0]), &args[1]);
+        const first_answer got = start_server(parse_endpoint(args[0]).port, &args[1]);
         print_run(start_ns, got.end_ns, got.status);
     } else {
         return false;

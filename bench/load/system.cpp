@@ -7,6 +7,7 @@
 #include <memory>
 #include <stdexcept>
 
+#include <arpa/inet.h>
 #include <fcntl.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -23,11 +24,13 @@ descriptor tcp_socket() {
     return socket;
 }
 
-sockaddr_in loopback(std::uint16_t port) {
+sockaddr_in address_of(const endpoint& where) {
     sockaddr_in address{};
     address.sin_family = AF_INET;
-    address.sin_port = htons(port);
-    address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+    address.sin_port = htons(where.port);
+    if (::inet_pton(AF_INET, where.ipv4.c_str(), &address.sin_addr) != 1) {
+        throw std::runtime_error{"not an IPv4 address: " + where.ipv4};
+    }
     return address;
 }
 
@@ -101,9 +104,19 @@ std::string lower_case(std::string_view text) {
     return lowered;
 }
 
-std::optional<descriptor> connect_to(std::uint16_t port) {
+endpoint parse_endpoint(std::string_view text) {
+    endpoint parsed;
+    if (const std::size_t colon = text.find(':'); colon != std::string_view::npos) {
+        parsed.ipv4 = text.substr(0, colon);
+        text.remove_prefix(colon + 1);
+    }
+    parsed.port = static_cast<std::uint16_t>(parse_number(text));
+    return parsed;
+}
+
+std::optional<descriptor> connect_to(const endpoint& target) {
     descriptor socket = tcp_socket();
-    const sockaddr_in address = loopback(port);
+    const sockaddr_in address = address_of(target);
     const int result = ::connect(socket.get(), generic(address), sizeof address);
     if (result < 0 && errno == ECONNREFUSED) return std::nullopt;
     checked(result, "connect");
@@ -111,9 +124,7 @@ std::optional<descriptor> connect_to(std::uint16_t port) {
 }
 
 descriptor listen_on(const std::string& address) {
-    if (!address.contains('/')) {
-        return listen_with(tcp_socket(), loopback(static_cast<std::uint16_t>(parse_number(address))));
-    }
+    if (!address.contains('/')) return listen_with(tcp_socket(), address_of(parse_endpoint(address)));
     sockaddr_un local{};
     local.sun_family = AF_UNIX;
     if (address.size() >= sizeof local.sun_path) throw std::runtime_error{"path too long: " + address};

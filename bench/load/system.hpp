@@ -79,10 +79,18 @@ std::string_view text_after(std::string_view text, std::string_view before, std:
 
 std::string lower_case(std::string_view text);
 
-/// A blocking connection to a loopback port, or nothing if it is refused.
-std::optional<descriptor> connect_to(std::uint16_t port);
+struct endpoint {
+    std::string ipv4 = "127.0.0.1";
+    std::uint16_t port = 0;
+};
 
-/// `address` is a loopback port, or the path of a unix socket if it has a slash.
+/// `PORT`, on loopback, or `IPV4:PORT`.
+endpoint parse_endpoint(std::string_view text);
+
+/// A blocking connection, or nothing if it is refused.
+std::optional<descriptor> connect_to(const endpoint& target);
+
+/// `address` is an endpoint, or the path of a unix socket if it has a slash.
 descriptor listen_on(const std::string& address);
 
 void send_all(const descriptor& socket, std::string_view bytes, int flags = 0);

@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 from .checks import has, prints
 from .fixtures import LOAD, Fixture
 from .host import Host, Mode
-from .jail import BenchError, output_of, remove_tree
+from .jail import BenchError, UnavailableError, output_of, remove_tree
 from .load import Answer, Check, FileRange, Request
 
 Command = str | list[str]
@@ -111,6 +111,14 @@ def is_copy(copy: Path, fixture: Fixture) -> bool:
 def admin(host: Host) -> Box:
     """The routes that take the server's own token, from the root."""
     return Box(host, "", host.token)
+
+
+def require(host: Host, capability: str) -> None:
+    health = host.ask(admin(host).request("GET", "/health", has(status="ok"))).json()
+    if capability not in health["capabilities"]:
+        raise UnavailableError(
+            health.get("unavailable", {}).get(capability, f"this server has no {capability}")
+        )
 
 
 def create(host: Host, count: int = 1, /, **fields: object) -> Request:

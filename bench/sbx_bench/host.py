@@ -11,8 +11,8 @@ from functools import partial
 from pathlib import Path
 
 from .fixtures import KIB, LOAD, Fixtures
-from .jail import BenchError, Jail
-from .load import KEEP_ALL, Answer, Request, Timing, drive
+from .jail import BenchError, Jail, output_of
+from .load import KEEP_ALL, Answer, Driver, Request, Timing, drive
 
 PORT = 49983
 START_SECONDS = 20
@@ -79,6 +79,7 @@ class Host:
         self.tally = Tally()
         self.warming_up = False
         self._quick = quick
+        self._driver = Driver(lambda arguments, plan: output_of([fixtures.load, *arguments], plan), str(PORT))
         arguments = ["serve", str(PORT)] if mode is Mode.BARE else []
         self.jail = Jail(root, fixtures.folder, [str(binary), *arguments], settings(mode, self.token))
 
@@ -132,8 +133,9 @@ class Host:
         bulk: bool = False,
         reconnect: bool = False,
         into: list[Answer] | None = None,
+        driver: Driver | None = None,
     ) -> Timing:
-        """Times the requests and checks each answer; `into` collects the answers.
+        """Times the requests and checks each answer; `into` collects them. The default driver asks the API.
 
         To store a `bulk` answer would cost about as much as to serve it. So the warm-up sends one and keeps
         all of it, and the timed rounds keep only each one's length and end.
@@ -141,7 +143,7 @@ class Host:
         keep = TAIL_BYTES if bulk and not self.warming_up else KEEP_ALL
         if bulk and self.warming_up:
             requests = list(dict.fromkeys(requests))
-        timing, answers = drive(str(self.fixtures.load), PORT, requests, clients, steps, keep, reconnect)
+        timing, answers = drive(driver or self._driver, requests, clients, steps, keep, reconnect)
         verdicts: dict[tuple[Request, Answer], bool] = {}
         for pair in zip(requests, answers, strict=True):
             if pair not in verdicts:

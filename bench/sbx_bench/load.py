@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from .fixtures import GIB, Fixture
-from .jail import output_of
 
 KEEP_ALL = 1 << 40
 
@@ -59,8 +58,8 @@ class Request:
         body = self.body
         text, offset, length = (body, 0, 0) if isinstance(body, bytes) else (b"", body.offset, body.length)
         if self.method:
-            lines = [f"{self.method} {self.target} HTTP/1.1", "Host: localhost"]
-            lines += [f"{name}: {value}" for name, value in self.headers.items()]
+            lines = [f"{self.method} {self.target} HTTP/1.1"]
+            lines += [f"{name}: {value}" for name, value in ({"Host": "localhost"} | self.headers).items()]
             if self.method in ("POST", "PUT"):
                 lines.append(f"Content-Length: {len(text) + length}")
             text = "\r\n".join([*lines, "", ""]).encode() + text
@@ -111,17 +110,24 @@ class Timing:
         return Sample(self.total().value * GIB / size, self.latencies)
 
 
+@dataclass(frozen=True)
+class Driver:
+    """Where `sbx_load` runs, and what it connects to."""
+
+    run: Callable[[list[str], bytes], bytes]
+    """Takes its arguments and input, and gives its output."""
+    server: str
+
+
 def drive(
-    load: str, port: int, requests: Sequence[Request], clients: int, steps: int, keep: int, reconnect: bool
+    driver: Driver, requests: Sequence[Request], clients: int, steps: int, keep: int, reconnect: bool
 ) -> tuple[Timing, list[Answer]]:
     """Sends the requests. Each `steps` of them in a row count as one operation."""
     files = {request.body.file.path for request in requests if isinstance(request.body, FileRange)}
     [payload] = files or {Path("/dev/null")}
-    numbers = map(str, (port, clients, steps, keep))
+    arguments = [driver.server, clients, steps, keep, "reconnect" if reconnect else "reuse", payload]
     plan = b"".join(request.planned for request in requests)
-    results = io.BytesIO(
-        output_of([load, "drive", *numbers, "reconnect" if reconnect else "reuse", payload], plan)
-    )
+    results = io.BytesIO(driver.run(["drive", *map(str, arguments)], plan))
     starts, ends, answers = [], [], []
     for _ in requests:
         start, end, status, size, kept = map(int, results.readline().split())

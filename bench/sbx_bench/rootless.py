@@ -54,7 +54,7 @@ def with_podman(host: Host) -> Rootless:
 
 
 def with_runc_bundle(host: Host, image: Fixture, command: list[str]) -> Rootless:
-    """The home is a bundle that runs the command. Like a sandbox, it has a network of its own."""
+    """The home is a bundle that runs the command. It has a network namespace with no way out."""
     user = Rootless(host, "runc")
     user.run("mkdir", "rootfs")
     user.run("tar", "-xf", image.inside, "-C", "rootfs")

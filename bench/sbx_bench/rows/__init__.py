@@ -9,12 +9,13 @@ from . import (
     footprint,
     grant,
     images,
+    network,
     pool,
     proxy,
     tasks,
 )
 
-GROUPS = ("table", "tasks", "images", "grant", "agent", "routes")
+GROUPS = ("table", "tasks", "images", "network", "grant", "agent", "routes")
 _MODULES = (
     commands,
     pool,
@@ -22,6 +23,7 @@ _MODULES = (
     footprint,
     tasks,
     images,
+    network,
     grant,
     agent_commands,
     agent_files,

@@ -1,4 +1,4 @@
-"""Image sandboxes, beside rootless podman and runc."""
+"""Image sandboxes with their default network, an allowlist, beside rootless podman and runc with none."""
 
 import time
 from collections.abc import Iterator
@@ -6,11 +6,23 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from ..box import TRUE, Box, active_boxes, admin, boxes_in, create, delete, delete_all, new_boxes, wait_for
+from ..box import (
+    TRUE,
+    Box,
+    active_boxes,
+    admin,
+    boxes_in,
+    create,
+    delete,
+    delete_all,
+    new_boxes,
+    require,
+    wait_for,
+)
 from ..checks import has
 from ..fixtures import CHECK_EVERY_FILE, CHECK_ONE_FILE, Fixture
 from ..host import STORE, Host, Mode
-from ..jail import BenchError, UnavailableError, output_of, remove_tree
+from ..jail import BenchError, output_of, remove_tree
 from ..load import Answer, FileRange, Request, Sample, Timing
 from ..rootless import PODMAN, PODMAN_RUN, Rootless, with_podman, with_runc_bundle
 from ..row import WORKS, Floor, Goal, Row, Rule, Trial
@@ -30,12 +42,6 @@ def _file_count(host: Host) -> int:
     return host.scaled(host.scaled(14_000))
 
 
-def _require_images(host: Host) -> None:
-    health = host.ask(admin(host).request("GET", "/health", has(status="ok"))).json()
-    if "images" not in health["capabilities"]:
-        raise UnavailableError(health.get("unavailable", {}).get("images", "this server has no images"))
-
-
 def _add(host: Host, name: str, archive: Fixture) -> Request:
     return admin(host).request("PUT", "/v1/images", has(layers=1), FileRange.whole(archive), name=name)
 
@@ -49,8 +55,8 @@ def _send_one(host: Host, request: Request) -> tuple[Timing, Answer]:
     return timing, answers[0]
 
 
-def _add_small_image(host: Host) -> None:
-    _require_images(host)
+def add_small_image(host: Host) -> None:
+    require(host, "images")
     _send_one(host, _add(host, SMALL, host.fixtures.small_image()))
 
 
@@ -81,7 +87,7 @@ def _kernel_memory() -> int:
 
 
 def memory(host: Host) -> Trial:
-    _add_small_image(host)
+    add_small_image(host)
     active_boxes(host, 1, image=SMALL)  # What only the first one costs is left out.
 
     def used() -> int:
@@ -94,7 +100,7 @@ def memory(host: Host) -> Trial:
 
 
 def image_lifecycle(host: Host) -> Trial:
-    _add_small_image(host)
+    add_small_image(host)
     return lifecycle(image=SMALL)(host)
 
 
@@ -109,7 +115,7 @@ def runc_lifecycle(host: Host) -> Trial:
 
 
 def image_exec(host: Host) -> Trial:
-    _add_small_image(host)
+    add_small_image(host)
     requests = [new_boxes(host, 1, image=SMALL)[0].exec(TRUE)] * host.scaled(300)
     return lambda: host.send(requests).median()
 
@@ -133,7 +139,7 @@ def _fork(host: Host, source: Box) -> Sample:
 
 
 def fork_time(host: Host) -> Trial:
-    _add_small_image(host)
+    add_small_image(host)
 
     def trial() -> Sample:
         with _changed_source(host) as source:
@@ -143,7 +149,7 @@ def fork_time(host: Host) -> Trial:
 
 
 def fork_disk(host: Host) -> Trial:
-    _add_small_image(host)
+    add_small_image(host)
 
     def used() -> int:
         return int(output_of(["du", "--summarize", "--block-size=1", host.jail.root]).split()[0])
@@ -175,7 +181,7 @@ def podman_fork(host: Host) -> Trial:
 
 
 def add(host: Host) -> Trial:
-    _require_images(host)
+    require(host, "images")
     request = _add(host, LARGE, host.fixtures.large_image(_file_count(host)))
     layers = host.jail.outside(f"{STORE}/layers")
 
@@ -222,14 +228,14 @@ def unpack_with_tar(host: Host) -> Trial:
 row = partial(Row, group="images", mode=Mode.POOL, extension=True)
 slow_row = partial(row, rounds=3, warm_up=False)
 size_row = partial(row, unit="B", rounds=1, warm_up=False)
-LIFECYCLE = "create, exec, delete with an image"
-FORK = "fork 400 MB of changes in 14,000 files 32 times, with a command in each"
+LIFECYCLE = "create, exec, delete with an image and its default allowlist"
+FORK = "fork 400 MB of changes in 14,000 files 32 times, with the default allowlist and a command in each"
 ADD = "add a 400 MB image of 14,000 files"
 ROWS = [
     # First, while the kernel has no large trees to forget.
     size_row(
         "image-memory",
-        what="memory per active image sandbox, the kernel's included",
+        what="memory per active image sandbox with its default allowlist, the kernel's included",
         setup=memory,
         goal=Goal(Rule.AT_MOST, 600e3),
     ),
@@ -239,18 +245,18 @@ ROWS = [
         what=LIFECYCLE,
         setup=image_lifecycle,
         goal=Goal(Rule.TIMES_FLOOR, 35),
-        floor=Floor("podman run", podman_lifecycle),
+        floor=Floor("podman run --network=none", podman_lifecycle),
     ),
     row(
         "image-lifecycle-runc",
         what=LIFECYCLE,
         setup=image_lifecycle,
         goal=Goal(Rule.TIMES_FLOOR, 5),
-        floor=Floor("runc run", runc_lifecycle),
+        floor=Floor("runc run, no network", runc_lifecycle),
     ),
     row(
         "image-exec",
-        what="exec round trip in an image sandbox",
+        what="exec round trip in an image sandbox with its default allowlist",
         setup=image_exec,
         goal=Goal(Rule.WITHIN_FLOOR, 1.2),
         floor=Floor("no image", exec_true, Mode.POOL),
@@ -261,7 +267,7 @@ ROWS = [
         what=FORK,
         setup=fork_time,
         goal=Goal(Rule.TIMES_FLOOR, 50),
-        floor=Floor("podman commit, 32 runs", podman_fork),
+        floor=Floor("podman commit, 32 runs with --network=none", podman_fork),
     ),
     size_row(
         "image-fork-disk", what="disk space of that fork", setup=fork_disk, goal=Goal(Rule.AT_MOST, 10e6)
