@@ -42,6 +42,10 @@ bool json_fields::has_text(std::string_view name) const {
     return has(name) && find(name)->is_string();
 }
 
+bool json_fields::has_object(std::string_view name) const {
+    return has(name) && find(name)->is_object();
+}
+
 std::optional<std::string> json_fields::text(std::string_view name) const {
     if (!has(name)) return std::nullopt;
     if (!has_text(name)) refuse(name, "must be a string");

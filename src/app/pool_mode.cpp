@@ -75,10 +75,13 @@ task<> serve(const settings& common, const pool_settings& chosen) {
         confine::refuse_if_exposed("SBX_TOKEN", *chosen.access.token, options.uids.killer());
 
     runtime shared{common, std::move(policy)};
-    sandbox::pool pool{shared.parent(), std::move(homes), std::move(store), std::move(options)};
+    sandbox::pool pool{shared.parent(), shared.egress(), std::move(homes), std::move(store),
+                       std::move(options)};
     co_await pool.open();
     api::token_host host = shared.token_host(chosen.access);
     host.pool = &pool;
+    host.network = pool.options().defaults.network;
+    host.unavailable = pool.unavailable();
     api::token_service api{std::move(host)};
     runtime::mode current{.name = "host",
                           .needs_credentials = chosen.access.token.has_value(),

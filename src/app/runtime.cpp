@@ -1,5 +1,6 @@
 #include "sbx/app/runtime.hpp"
 
+#include "sbx/api/egress/proxy.hpp"
 #include "sbx/confine/landlock.hpp"
 #include "sbx/sandbox/scratch.hpp"
 
@@ -61,7 +62,9 @@ runtime::runtime(const settings& chosen, confine::host_policy host)
     : descriptor_limit_{raise_descriptor_limit()},
       parent_{std::move(host), chosen.output_budget_bytes, chosen.memory_budget_bytes},
       port_{open_listener(chosen.listen, parent_.host())}, address_{port_.socket.local_endpoint()},
-      server_{std::move(port_.socket), chosen.max_connections, parent_.memory} {
+      server_{std::move(port_.socket), [most = chosen.max_connections] { return most; }, parent_.memory},
+      links_{chosen.preview_domain.value_or(api::preview_domain::on_localhost(address_.port()))},
+      egress_{.server_port = address_.port(), .make_proxy = api::make_proxy} {
     io::start_workers();
     signals_.async_wait([this](auto error, int number) {
         if (error) return;
@@ -74,7 +77,9 @@ api::token_host runtime::token_host(const token_settings& access) const {
     return {.token = access.token,
             .on_loopback = is_on_loopback(),
             .parent = &parent_,
-            .traffic = &server_.counts()};
+            .traffic = &server_.counts(),
+            .links = &links_,
+            .port = address_.port()};
 }
 
 task<> runtime::stop_when_idle(std::function<task<>()> until_idle) {
@@ -128,7 +133,7 @@ void runtime::exit() const {
 
 task<> runtime::serve(http::service& api, mode current) {
     const int abi = parent_.host().landlock_abi;
-    server_.start(api);
+    io::spawn("accept", server_.run(api));
     log::info("sbx-server " SBX_VERSION " listening on {} (mode: {}, auth: {}, {}{})",
               io::to_string(address_), current.name, current.needs_credentials ? "required" : "DISABLED",
               confine::landlock::describe(abi), current.details);

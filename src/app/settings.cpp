@@ -39,11 +39,25 @@ token_settings read_token_settings(variables& env, flags given) {
     return access;
 }
 
-confine::network_access read_network(const variables& env) {
-    const std::string name = env.text("SBX_NETWORK").value_or("all");
-    if (text::equal_ignoring_case(name, "none")) return confine::network_access::none;
-    if (!text::equal_ignoring_case(name, "all")) env.refuse("SBX_NETWORK", "all or none");
-    return confine::network_access::all;
+sandbox::network_choice read_network(const variables& env) try {
+    const auto given = env.text("SBX_NETWORK");
+    if (!given) return {};
+    const std::string document = text::trim(*given).starts_with('{')
+                                     ? fmt::format(R"({{"network":{}}})", *given)
+                                     : text::json_of("network", text::trim(*given));
+    const auto fields = api::json_fields::parse(document, "it");
+    fields.allow_only({"network"});
+    return api::parse_network(fields, "network");
+} catch (const sys::failure& error) {
+    sys::fail_invalid(fmt::format("SBX_NETWORK: {}", error.what()));
+}
+
+std::optional<api::preview_domain> read_preview_domain(const variables& env) {
+    const auto given = env.text("SBX_PREVIEW_DOMAIN");
+    auto domain = given.and_then(api::preview_domain::parse);
+    if (given && !domain)
+        env.refuse("SBX_PREVIEW_DOMAIN", "a host name, such as https://preview.example.org");
+    return domain;
 }
 
 sandbox::uid_range read_uid_range(const variables& env, std::string_view name, sandbox::uid_range usual,
@@ -60,8 +74,7 @@ sandbox::uid_range read_uid_range(const variables& env, std::string_view name, s
 }
 
 sandbox::settings read_sandbox_defaults(const variables& env) {
-    const sandbox::settings base{.network = read_network(env),
-                                 .network_is_chosen = env.text("SBX_NETWORK").has_value()};
+    const sandbox::settings base{.network = read_network(env)};
     try {
         const auto fields = api::json_fields::parse(env.text("SBX_SANDBOX_DEFAULTS").value_or(""), "it");
         for (const std::string_view name : {"count", "from"}) {
@@ -160,6 +173,7 @@ int least_landlock_abi(const variables& env) {
 
 settings read_settings(variables& env, flags given) {
     settings chosen{.listen = read_listen_settings(env),
+                    .preview_domain = read_preview_domain(env),
                     .max_connections = env.count("SBX_MAX_CONNECTIONS", 1, billion).value_or(10'000),
                     .output_budget_bytes = env.count("SBX_OUTPUT_BUDGET_MB", 1, 1 << 20).value_or(64) << 20,
                     .memory_budget_bytes = env.count("SBX_MEMORY_BUDGET_MB", 1, 1 << 20).value_or(256) << 20,

@@ -116,7 +116,10 @@ task<> print_host_report(const variables& env) {
     print_verdict("  SBX_NETWORK=none", unconfinable,
                   abi < landlock::abi_with_tcp ? ", but commands cannot listen either; that needs Linux 6.7"
                                                : "");
+    const std::string no_allowlist = co_await sandbox::try_allowlist(parent);
+    print_verdict("  allowlist", no_allowlist);
     print_verdict("pool mode", no_pool);
+    print_verdict("  allowlist", no_pool.empty() ? no_allowlist : "it needs pool mode");
     print_verdict("  private view", no_pool.empty() ? no_view : "it needs pool mode");
     const std::string no_images =
         no_pool.empty() ? co_await image_obstacle(parent, env) : "it needs pool mode";

@@ -4,6 +4,7 @@
 #include "sbx/confine/seccomp.hpp"
 #include "sbx/confine/view.hpp"
 #include "sbx/sys/failure.hpp"
+#include "sbx/sys/socket.hpp"
 
 #include <sys/prctl.h>
 #include <unistd.h>
@@ -45,7 +46,10 @@ confinement enter(const host_policy& host, const policy& wanted, const std::vect
         case network_plan::shared:
             if (host.kind == separation::own_ids) seccomp::limit_to_ordinary_sockets();
             break;
-        case network_plan::own_loopback: break;
+        case network_plan::own_loopback:
+            if (wanted.proxy_port != 0) entered.proxy_listener = sys::listen_on_loopback(wanted.proxy_port);
+            break;
+        case network_plan::pinned: entered.pinner.emplace(wanted.uid); break;
         case network_plan::cut:
             // `listen` binds a socket that has no port yet, and Landlock does not see that.
             seccomp::cut_network(wanted.may_listen && host.landlock_abi >= landlock::abi_with_tcp
@@ -56,7 +60,10 @@ confinement enter(const host_policy& host, const policy& wanted, const std::vect
     const bool scopes_signals =
         host.kind != separation::none && host.landlock_abi >= landlock::abi_with_scopes;
     switch (host.kind) {
-        case separation::none: break;
+        case separation::none:
+            // From the keeper's own domain, a command could trace it and make its own sockets.
+            if (entered.pinner) entered.for_each_command = std::exchange(rules, std::nullopt);
+            break;
         case separation::own_uid:
             volunteer_for_oom_kill();
             keep_only({capability::setuid, capability::setgid, capability::kill});

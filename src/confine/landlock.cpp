@@ -15,6 +15,7 @@ constexpr long add_rule_call = 445;
 constexpr long restrict_self_call = 446;
 constexpr int ask_version = 1;
 constexpr int path_beneath_rule = 1;
+constexpr int port_rule = 2;
 
 struct [[gnu::packed]] path_beneath {
     rights allowed;
@@ -48,6 +49,11 @@ void ruleset::add(sys::fd_view target, rights allowed) {
         allowed &= execute | write_file | read_file | truncate | ioctl_dev | resolve_unix;
     const path_beneath attribute{allowed & handled_.files, target.raw};
     sys::check(::syscall(add_rule_call, fd_.raw(), path_beneath_rule, &attribute, 0), "add a Landlock rule");
+}
+
+void ruleset::add_port(std::uint16_t port, rights allowed) {
+    const std::uint64_t attribute[] = {allowed, port};
+    sys::check(::syscall(add_rule_call, fd_.raw(), port_rule, attribute, 0), "add a Landlock rule");
 }
 
 long ruleset::enter() const noexcept {

@@ -246,25 +246,22 @@ int metadata_guard::give_terminal(const seccomp_notif& notice) const {
 }
 
 void metadata_guard::answer_one() const {
-    seccomp_notif notice{};
-    if (::syscall(SYS_ioctl, calls_.raw(), SECCOMP_IOCTL_NOTIF_RECV, &notice) < 0)
-        return;  // It was interrupted.
-    seccomp_notif_resp answer{.id = notice.id};
-    try {
-        if (const auto argument = seccomp::pid_argument_of(notice.data.nr)) {
-            require_own_process(static_cast<pid_t>(notice.data.args[*argument]));
-            answer.flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE;  // The pid is in a register, and cannot change.
-        } else if (notice.data.nr == SYS_ioctl) {
-            answer.val = give_terminal(notice);
-        } else {
-            change_file(notice);
+    seccomp::answer_one(calls_, [this](const seccomp_notif& notice, seccomp_notif_resp& answer) {
+        try {
+            if (const auto argument = seccomp::pid_argument_of(notice.data.nr)) {
+                require_own_process(static_cast<pid_t>(notice.data.args[*argument]));
+                answer.flags =
+                    SECCOMP_USER_NOTIF_FLAG_CONTINUE;  // The pid is in a register, and cannot change.
+            } else if (notice.data.nr == SYS_ioctl) {
+                answer.val = give_terminal(notice);
+            } else {
+                change_file(notice);
+            }
+        } catch (const call_error& error) {
+            answer.error = -error.code;
         }
-    } catch (const call_error& error) {
-        answer.error = -error.code;
-    } catch (const std::exception&) {
-        answer.error = -EIO;
-    }
-    ::syscall(SYS_ioctl, calls_.raw(), SECCOMP_IOCTL_NOTIF_SEND, &answer);
+        return true;
+    });
 }
 
 }  // namespace sbx::confine

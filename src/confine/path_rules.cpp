@@ -47,9 +47,43 @@ landlock::rights tcp_to_refuse(const policy& wanted) {
     switch (wanted.plan()) {
         case network_plan::shared: return inbound;
         case network_plan::own_loopback: return 0;
-        case network_plan::cut: return inbound | landlock::connect_tcp;
+        case network_plan::cut:
+        case network_plan::pinned: return inbound | landlock::connect_tcp;
     }
     std::unreachable();
+}
+
+std::optional<landlock::ruleset> rules_without_ports(const host_policy& host, const policy& wanted,
+                                                     const std::vector<path_rule>& system) {
+    const landlock::rights network = tcp_to_refuse(wanted);
+    if (host.kind == separation::none) {
+        const landlock::rights outbound = network & landlock::connect_tcp;
+        if (outbound == 0 || host.landlock_abi < landlock::abi_with_tcp) return std::nullopt;
+        return landlock::ruleset{{.network = outbound}, host.landlock_abi};
+    }
+    if (host.landlock_abi == 0) return std::nullopt;
+    if (wanted.has_image()) {  // Its namespaces leave Landlock only a network that is shared.
+        if (wanted.has_own_loopback()) return std::nullopt;
+        return landlock::ruleset{{.network = network, .scopes = landlock::scope_abstract_sockets},
+                                 host.landlock_abi};
+    }
+
+    landlock::ruleset rules{
+        {landlock::everything, network, landlock::scope_abstract_sockets | landlock::scope_signals},
+        host.landlock_abi};
+    for (const path_rule& one : system) allow_tree(rules, host, one);
+    if (wanted.reads_host) {
+        rules.add(sys::open(sys::working_directory, "/", O_PATH), landlock::read_dir);
+        for (const std::string& name : sys::names_in("/")) {
+            const std::string path = "/" + name;
+            if (path != "/dev" && !std::ranges::contains(program_directories, path))
+                allow_tree(rules, host, {path, landlock::read_and_run});
+        }
+    }
+    for (const std::string& path : wanted.readable) allow_tree(rules, host, {path, landlock::read_and_run});
+    for (const std::string& path : wanted.writable)
+        rules.add(sys::open_without_links(path), landlock::everything);
+    return rules;
 }
 
 }  // namespace
@@ -88,34 +122,12 @@ std::vector<path_rule> system_rules(const host_policy& host) {
 
 std::optional<landlock::ruleset> rules_for(const host_policy& host, const policy& wanted,
                                            const std::vector<path_rule>& system) {
-    const landlock::rights network = tcp_to_refuse(wanted);
-    if (host.kind == separation::none) {
-        const landlock::rights outbound = network & landlock::connect_tcp;
-        if (outbound == 0 || host.landlock_abi < landlock::abi_with_tcp) return std::nullopt;
-        return landlock::ruleset{{.network = outbound}, host.landlock_abi};
-    }
-    if (host.landlock_abi == 0) return std::nullopt;
-    if (wanted.has_image()) {  // Its namespaces leave Landlock only a network that is shared.
-        if (wanted.has_own_loopback()) return std::nullopt;
-        return landlock::ruleset{{.network = network, .scopes = landlock::scope_abstract_sockets},
-                                 host.landlock_abi};
-    }
-
-    landlock::ruleset rules{
-        {landlock::everything, network, landlock::scope_abstract_sockets | landlock::scope_signals},
-        host.landlock_abi};
-    for (const path_rule& one : system) allow_tree(rules, host, one);
-    if (wanted.reads_host) {
-        rules.add(sys::open(sys::working_directory, "/", O_PATH), landlock::read_dir);
-        for (const std::string& name : sys::names_in("/")) {
-            const std::string path = "/" + name;
-            if (path != "/dev" && !std::ranges::contains(program_directories, path))
-                allow_tree(rules, host, {path, landlock::read_and_run});
-        }
-    }
-    for (const std::string& path : wanted.readable) allow_tree(rules, host, {path, landlock::read_and_run});
-    for (const std::string& path : wanted.writable)
-        rules.add(sys::open_without_links(path), landlock::everything);
+    const bool is_pinned = wanted.plan() == network_plan::pinned;
+    if (is_pinned && host.landlock_abi < landlock::abi_with_tcp)
+        sys::fail_invalid(fmt::format("it needs Landlock ABI {} (Linux 6.7), and this host has {}",
+                                      landlock::abi_with_tcp, host.landlock_abi));
+    std::optional<landlock::ruleset> rules = rules_without_ports(host, wanted, system);
+    if (is_pinned) rules.value().add_port(wanted.proxy_port, landlock::connect_tcp);
     return rules;
 }
 

@@ -128,6 +128,7 @@ struct internet_socket {
     std::uint32_t protocol;
 };
 
+constexpr std::uint32_t type_without_flags = 0xF;
 constexpr internet_socket tcp_only[] = {{SOCK_STREAM, 0}, {SOCK_STREAM, IPPROTO_TCP}};
 constexpr internet_socket ordinary[] = {
     {SOCK_STREAM, 0},          {SOCK_STREAM, IPPROTO_TCP}, {SOCK_DGRAM, 0},
@@ -140,7 +141,6 @@ void hide_audit_log(filter& rules) {
 
 // An allow-list, because MPTCP, SCTP and the other families ignore Landlock's TCP rules.
 void limit_sockets(filter& rules, std::span<const internet_socket> kinds) {
-    constexpr std::uint32_t type_without_flags = 0xF;
     rules.rule(SYS_io_uring_setup, ENOSYS);  // Ring operations never pass through a filter.
     rules.rule(SYS_socket, allowed, {{0, AF_UNIX}});
     rules.rule(SYS_socket, allowed, {{0, AF_NETLINK}, {2, NETLINK_ROUTE}});      // getifaddrs
@@ -239,6 +239,25 @@ void refuse_attributes(filter& rules) {
         rules.rule(SYS_ioctl, EOPNOTSUPP, {{1, request}});
 }
 
+sys::unique_fd install_with_listener(filter& rules) {
+    // A signal that comes while a call waits makes it fail with EINTR. From Linux 5.19 that holds only until
+    // the call is picked up, and from 6.6 the listener can be woken at once, on the caller's own core.
+    constexpr unsigned long uninterruptible_once_received = 1 << 5;
+    sys::unique_fd listener{
+        static_cast<int>(rules.install(SECCOMP_FILTER_FLAG_NEW_LISTENER, uninterruptible_once_received))};
+    constexpr auto set_flags_request = _IOW('!', 4, std::uint64_t);
+    constexpr unsigned long wake_at_once = 1;
+    ::syscall(SYS_ioctl, listener.raw(), set_flags_request, wake_at_once);
+    return listener;
+}
+
+// TCP Fast Open connects from inside a send, where older Landlock does not look.
+void refuse_fast_open(filter& rules) {
+    rules.rule(SYS_sendto, EACCES, {has_flag(3, MSG_FASTOPEN)});
+    rules.rule(SYS_sendmsg, EACCES, {has_flag(2, MSG_FASTOPEN)});
+    rules.rule(SYS_sendmmsg, EACCES, {has_flag(3, MSG_FASTOPEN)});
+}
+
 }  // namespace
 
 long set_lock_limit(const rlimit& limit) noexcept {
@@ -294,25 +313,48 @@ sys::unique_fd divert(std::span<const std::uint32_t> calls, std::uint64_t pass) 
     for (const std::uint32_t call : calls) rules.rule(call, diverted);
     decide_calls_that_name_a_pid(rules, diverted);
     rules.rule(SYS_ioctl, diverted, {{1, TIOCGPTPEER}});
-    // A signal that comes while a call waits makes it fail with EINTR. From Linux 5.19 that holds only until
-    // the call is picked up, and from 6.6 the listener can be woken at once, on the caller's own core.
-    constexpr unsigned long uninterruptible_once_received = 1 << 5;
-    sys::unique_fd listener{
-        static_cast<int>(rules.install(SECCOMP_FILTER_FLAG_NEW_LISTENER, uninterruptible_once_received))};
-    constexpr auto set_flags_request = _IOW('!', 4, std::uint64_t);
-    constexpr unsigned long wake_at_once = 1;
-    ::syscall(SYS_ioctl, listener.raw(), set_flags_request, wake_at_once);
-    return listener;
+    return install_with_listener(rules);
 }
 
 void cut_network(tcp_sockets tcp) {
     filter rules;
     limit_sockets(rules, tcp == tcp_sockets::refused ? std::span<const internet_socket>{} : tcp_only);
-    // TCP Fast Open connects from inside a send, where older Landlock does not look.
-    rules.rule(SYS_sendto, EACCES, {has_flag(3, MSG_FASTOPEN)});
-    rules.rule(SYS_sendmsg, EACCES, {has_flag(2, MSG_FASTOPEN)});
-    rules.rule(SYS_sendmmsg, EACCES, {has_flag(3, MSG_FASTOPEN)});
+    refuse_fast_open(rules);
     rules.install();
+}
+
+sys::unique_fd divert_sockets(std::uint64_t pass) {
+    filter rules;
+    for (const std::uint32_t call : {SYS_socket, SYS_setsockopt})
+        rules.rule(call, allowed, {low_half_is(5, pass), high_half_is(5, pass)});
+    for (const internet_socket& kind : tcp_only)
+        rules.rule(SYS_socket, diverted,
+                   {{0, AF_INET}, {1, kind.type, type_without_flags}, {2, kind.protocol}});
+    // Binding to a link-local address would give such a socket another interface.
+    rules.rule(SYS_socket, EAFNOSUPPORT, {{0, AF_INET6}});
+    limit_sockets(rules, {});
+    refuse_fast_open(rules);
+    constexpr std::uint32_t bind_to_index = 62;
+    for (const std::uint32_t option : {std::uint32_t{SO_BINDTODEVICE}, bind_to_index})
+        rules.rule(SYS_setsockopt, EPERM, {{1, SOL_SOCKET}, {2, option}});
+    // Once the keeper had gone, a command's own listener could let the calls through.
+    rules.rule(SYS_seccomp, EBUSY,
+               {{0, SECCOMP_SET_MODE_FILTER}, has_flag(1, SECCOMP_FILTER_FLAG_NEW_LISTENER)});
+    return install_with_listener(rules);
+}
+
+void answer_one(sys::fd_view calls,
+                const std::function<bool(const seccomp_notif&, seccomp_notif_resp&)>& respond) {
+    seccomp_notif notice{};
+    if (::syscall(SYS_ioctl, calls.raw, SECCOMP_IOCTL_NOTIF_RECV, &notice) < 0)
+        return;  // It was interrupted.
+    seccomp_notif_resp response{.id = notice.id};
+    try {
+        if (!respond(notice, response)) return;
+    } catch (const std::exception&) {
+        response.error = -EIO;
+    }
+    ::syscall(SYS_ioctl, calls.raw, SECCOMP_IOCTL_NOTIF_SEND, &response);
 }
 
 }  // namespace sbx::confine::seccomp

@@ -110,6 +110,15 @@ std::optional<std::string_view> head::find(std::string_view name) const noexcept
     return std::nullopt;
 }
 
+void head::remove(std::string_view name) {
+    std::erase_if(fields, [name](const field& one) { return text::equal_ignoring_case(one.name, name); });
+}
+
+void head::set(std::string_view name, std::string value) {
+    remove(name);
+    fields.emplace_back(std::string{name}, std::move(value));
+}
+
 std::unique_ptr<parser> parser::make(message kind, head& into) {
     if (kind == message::request) return std::make_unique<beast_parser<true>>(into, false);
     return std::make_unique<beast_parser<false>>(into, kind == message::response_to_head);

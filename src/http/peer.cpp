@@ -142,6 +142,13 @@ void peer::stop_writing() noexcept {
     socket_.shutdown(io::socket::shutdown_send, ignored);
 }
 
+void peer::abort() noexcept {
+    boost::system::error_code ignored;
+    socket_.set_option(io::socket::linger{true, 0}, ignored);
+    socket_.close(ignored);
+    gone_ = broken_ = true;
+}
+
 task<> peer::close_gently(io::clock::duration at_most) {
     stop_writing();
     const io::deadline give_up = io::after(at_most);

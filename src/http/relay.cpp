@@ -34,7 +34,7 @@ void add_upgrade(head& message) {
 }
 
 // The message without the fields that describe its connection.
-head end_to_end(head message, std::initializer_list<std::string_view> withheld = {}) {
+head end_to_end(head message) {
     const std::vector<std::string> named = items_of(message, "Connection");
     constexpr std::size_t max_named = 64;  // Each is compared with every field.
     if (named.size() > max_named) sys::fail_invalid("malformed HTTP: Connection names over 64 fields");
@@ -42,7 +42,7 @@ head end_to_end(head message, std::initializer_list<std::string_view> withheld =
         if (is_one_of(one.name, {"Content-Length"})) return message.body != framing::length;
         return is_one_of(one.name, {"Connection", "Keep-Alive", "Proxy-Connection", "Proxy-Authorization",
                                     "Transfer-Encoding", "Trailer", "TE", "Upgrade", "HTTP2-Settings"}) ||
-               is_one_of(one.name, withheld) || is_one_of(one.name, named);
+               is_one_of(one.name, named);
     });
     return message;
 }
@@ -64,7 +64,9 @@ task<> until_backend_closes(task<> sending) try {
 }  // namespace
 
 std::string relay::request_head() const {
-    head request = end_to_end(exchange_.request(), {"X-Sandbox-Token", "Authorization", "Expect"});
+    head request = end_to_end(exchange_.request());
+    request.remove("Expect");
+    to_.edit_request(request);
     request.target = to_.target;
     if (!request.find("Host")) request.fields.emplace_back("Host", "localhost");
     if (offers_websocket(exchange_.request())) add_upgrade(request);
@@ -124,7 +126,8 @@ task<> relay::send_body() try {
 task<bool> relay::read_answer_head() try {
     const message kind = exchange_.wants_no_body() ? message::response_to_head : message::response;
     while (co_await link_.backend->read_head(kind, io::never)) {
-        const head& answer = answer_ = end_to_end(link_.backend->last_head());
+        head& answer = answer_ = end_to_end(link_.backend->last_head());
+        to_.edit_answer(answer);
         if (answer.status / 100 != 1 || answer.status == 101) co_return true;
         if (answer.status == 100 || exchange_.request().is_http_1_0) continue;
         const std::string interim = serialize(answer);
@@ -141,7 +144,7 @@ task<> relay::return_answer() {
     if (!answer_began_) co_return;
     peer& backend = *link_.backend;
     peer& client = link_.client;
-    if (backend.last_head().status == 101) co_return co_await tunnel(std::move(answer_));
+    if (backend.last_head().status == 101) co_return co_await upgrade(std::move(answer_));
 
     const std::string head = exchange_.finish_head(std::move(answer_));
     if (backend.last_head().body == framing::length) {
@@ -159,17 +162,29 @@ task<> relay::return_answer() {
     exchange_.complete_ = true;
 }
 
-task<> relay::tunnel(head answer) {
-    peer& backend = *link_.backend;
+task<> relay::upgrade(head answer) {
+    const peer& backend = *link_.backend;
     if (!offers_websocket(exchange_.request()) ||
         !is_one_of(backend.last_head().find("Upgrade").value_or(""), {"websocket"}) ||
         link_.client.has_unread_body()) {
         sys::fail(sys::cause::unreachable, "the backend switched to a protocol that it was not offered");
     }
+    add_upgrade(answer);
+    co_await tunnel(std::move(answer));
+}
+
+task<> relay::run_tunnel() {
+    if (link_.client.has_unread_body()) sys::fail_invalid("malformed HTTP: CONNECT has no body");
+    link_.backend.reset();
+    link_.backend = std::make_unique<peer>(co_await to_.connect(), peer::role::backend);
+    co_await tunnel({.status = 200});
+}
+
+task<> relay::tunnel(head answer) {
+    peer& backend = *link_.backend;
     link_.watch_from(io::never);  // The backend may have more to say to a client that has closed its side.
     link_.closing = true;
     exchange_.status_ = answer.status;
-    add_upgrade(answer);
     const std::string bytes = serialize(answer);
     co_await link_.client.write(bytes);
     co_await io::alongside(backend.tunnel(link_.client), until_backend_closes(link_.client.tunnel(backend)));

@@ -14,6 +14,8 @@ namespace {
 constexpr auto authenticated_idle_timeout = 11min;
 constexpr std::size_t max_being_turned_away = 128;  // Beyond this: close without waiting for them to read.
 
+std::size_t open_connections = 0;
+
 void require_one_host(const head& request) {
     const auto hosts = std::ranges::count_if(
         request.fields, [](const field& one) { return text::equal_ignoring_case(one.name, "Host"); });
@@ -45,14 +47,24 @@ error_kind usual_error_for(sys::cause kind) noexcept {
     std::unreachable();
 }
 
-server::server(io::acceptor listener, std::size_t max_connections, std::shared_ptr<io::budget> memory)
-    : listener_{std::move(listener)}, max_connections_{max_connections}, memory_{std::move(memory)} {
+server::server(io::acceptor listener, std::function<std::size_t()> max_connections,
+               std::shared_ptr<io::budget> memory)
+    : listener_{std::move(listener)}, max_connections_{std::move(max_connections)},
+      memory_{std::move(memory)} {
     peer::prepare();
 }
 
-void server::start(service& api) {
-    api_ = &api;
-    io::spawn("accept", accept_forever());
+std::size_t server::all_connections() noexcept {
+    return open_connections;
+}
+
+void server::drop_clients() {
+    for (const auto& [number, link] : clients_) {
+        link->closing = true;
+        link->client.abort();
+        if (link->backend) link->backend->abort();
+        link->cancel({sys::cause::cancelled, "the connection was dropped"});
+    }
 }
 
 void server::stop_accepting() {
@@ -69,7 +81,8 @@ std::size_t server::unsent_bytes() const noexcept {
     return bytes;
 }
 
-task<> server::accept_forever() {
+task<> server::run(service& api) {
+    api_ = &api;
     while (listener_.is_open()) {
         try {
             auto [error, socket] = co_await listener_.async_accept(io::asio::as_tuple(io::asio::deferred));
@@ -81,8 +94,11 @@ task<> server::accept_forever() {
         } catch (const std::exception& error) {
             log::debug("accept: {}", error.what());
         }
-        co_await io::sleep_for(20ms);  // Out of descriptors or memory. Clients wait in the backlog meanwhile.
+        // Out of descriptors or memory. Clients wait in the backlog meanwhile.
+        if (listener_.is_open()) co_await io::sleep_for(20ms);
     }
+    co_await io::yield();  // The last to be accepted may not be listed yet.
+    while (!clients_.empty()) co_await io::sleep_for(20ms);
 }
 
 // A newcomer is a stranger too, so there always is one.
@@ -94,18 +110,20 @@ void server::turn_away_oldest_stranger() {
     link.turned_away = link.closing = true;
     --traffic_.connections;
     link.cancel(
-        {sys::cause::exhausted, fmt::format("too many connections: the limit is {}", max_connections_)});
+        {sys::cause::exhausted, fmt::format("too many connections: the limit is {}", max_connections_())});
 }
 
 task<> server::serve(connection& link) {
     const std::uint64_t number = accepted_++;
     clients_[number] = &link;
     ++traffic_.connections;
+    ++open_connections;
     const boost::scope::scope_exit unlist{[&] {
         clients_.erase(number);
+        --open_connections;
         if (!link.turned_away) --traffic_.connections;
     }};
-    if (traffic_.connections > max_connections_) turn_away_oldest_stranger();
+    if (traffic_.connections > max_connections_()) turn_away_oldest_stranger();
     std::optional<sys::failure> error;
     try {
         co_await serve_requests(link);

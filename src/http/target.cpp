@@ -23,12 +23,14 @@ std::optional<Value> parsed(const query& from, std::string_view name, std::strin
 }  // namespace
 
 target target::split(std::string_view whole) noexcept {
+    std::string_view origin;
     if (const std::size_t scheme_end = whole.find("://");
         !whole.starts_with('/') && scheme_end != whole.npos) {
-        whole.remove_prefix(std::min(whole.find_first_of("/?", scheme_end + 3), whole.size()));
+        origin = whole.substr(0, whole.find_first_of("/?", scheme_end + 3));
+        whole.remove_prefix(origin.size());
     }
     const std::size_t mark = std::min(whole.find('?'), whole.size());
-    return {whole.substr(0, mark), whole.substr(mark)};
+    return {origin, whole.substr(0, mark), whole.substr(mark)};
 }
 
 query::query(std::string_view encoded) {

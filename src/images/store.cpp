@@ -54,9 +54,12 @@ store::store(const std::string& path)
         sys::fail_invalid("it is on overlayfs; mount a volume there");
     if (::flock(lock_.raw(), LOCK_EX | LOCK_NB) < 0) sys::fail_invalid("it is in use by another server");
     claim();
-    for (const std::string& part : {layers_path_, records_path_}) sys::make_directories(part, S_IRWXU);
+    for (const std::string& part : {layers_path_, records_path_, path_ + "/derived"})
+        sys::make_directories(part, S_IRWXU);
     read_records();
     make_skeleton();
+    for (const std::string& name : sys::names_in(path_ + "/derived"))
+        own({.directory = "../derived/" + name});
 }
 
 bool store::is_unused(const std::string& path) {
@@ -152,6 +155,10 @@ layer_ptr store::own(layer value) {
 
 layer_ptr store::new_layer() {
     return own({.directory = sys::random_hex(16)});
+}
+
+layer_ptr store::new_derived_layer() {
+    return own({.directory = "../derived/" + sys::random_hex(16)});
 }
 
 void store::make_directory(const layer& fresh, const layer& like) const {

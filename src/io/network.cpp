@@ -8,6 +8,11 @@
 #include <boost/asio/cancel_after.hpp>
 #include <boost/asio/ip/v6_only.hpp>
 
+#include <ifaddrs.h>
+
+#include <algorithm>
+#include <cstring>
+
 namespace sbx::io {
 namespace {
 
@@ -18,6 +23,16 @@ void bind_to(acceptor& socket, const endpoint& address, std::string_view operati
     socket.bind(address);
 } catch (const boost::system::system_error& error) {
     sys::fail_with(error.code().value(), operation, to_string(address));
+}
+
+template <class Socket>
+Socket adopt(sys::unique_fd made, typename Socket::protocol_type protocol) {
+    Socket adopted{context()};
+    boost::system::error_code error;
+    adopted.assign(protocol, made.raw(), error);
+    if (error) sys::fail(sys::cause::exhausted, "cannot watch a socket: " + error.message(), error.value());
+    made.release();
+    return adopted;
 }
 
 }  // namespace
@@ -54,13 +69,38 @@ listener listen_on(const std::optional<std::string>& host, std::uint16_t port, o
     return made;
 }
 
+acceptor adopt_listener(sys::unique_fd made) {
+    return adopt<acceptor>(std::move(made), asio::ip::tcp::v4());
+}
+
 socket adopt_socket(sys::unique_fd made, int family) {
-    socket adopted{context()};
-    boost::system::error_code error;
-    adopted.assign({family, 0}, made.raw(), error);
-    if (error) sys::fail(sys::cause::exhausted, "cannot watch a socket: " + error.message(), error.value());
-    made.release();
-    return adopted;
+    return adopt<socket>(std::move(made), {family, 0});
+}
+
+std::vector<address> resolve(const std::string& name) {
+    asio::ip::basic_resolver<asio::ip::tcp, executor> resolver{context()};
+    boost::system::error_code unknown;
+    std::vector<address> found;
+    for (const auto& entry : resolver.resolve(name, "", asio::ip::resolver_base::flags{}, unknown)) {
+        if (!std::ranges::contains(found, entry.endpoint().address()))
+            found.push_back(entry.endpoint().address());
+    }
+    return found;
+}
+
+std::vector<address> own_addresses() {
+    ifaddrs* first = nullptr;
+    sys::check(::getifaddrs(&first), "list the host's addresses");
+    const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> list{first, ::freeifaddrs};
+    std::vector<address> found;
+    for (const ifaddrs* one = first; one != nullptr; one = one->ifa_next) {
+        const int family = one->ifa_addr != nullptr ? one->ifa_addr->sa_family : AF_UNSPEC;
+        if (family != AF_INET && family != AF_INET6) continue;
+        endpoint at;
+        std::memcpy(at.data(), one->ifa_addr, family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6));
+        found.push_back(at.address());
+    }
+    return found;
 }
 
 task<std::optional<socket>> connect(sys::unique_fd made, endpoint to, clock::duration timeout) {

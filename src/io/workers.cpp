@@ -1,5 +1,7 @@
 #include "sbx/io/workers.hpp"
 
+#include "sbx/sys/failure.hpp"
+
 #include <boost/asio/deferred.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/scope/scope_exit.hpp>
@@ -27,7 +29,7 @@ bool is_watching = false;
 thread_local bool is_dismissed = false;
 
 asio::io_context& queue_of(lane where) {
-    static auto* const queues = new asio::io_context[4];  // Never destroyed: a worker may be stuck.
+    static auto* const queues = new asio::io_context[5];  // Never destroyed: a worker may be stuck.
     return queues[std::to_underlying(where)];
 }
 
@@ -76,9 +78,36 @@ task<> hand_over(const std::function<void()>& job, lane where) {
     co_await asio::async_initiate<const asio::deferred_t&, void(std::exception_ptr)>(enqueue, asio::deferred);
 }
 
+void dismiss_worker(lane where) {
+    asio::post(queue_of(where), [] { is_dismissed = true; });
+}
+
+task<> run_on_own_worker(const std::function<void()>& job) {
+    constexpr std::size_t max_idle = 2;
+    static std::size_t idle = 0;
+    if (idle > 0) {
+        --idle;
+    } else {
+        try {
+            add_worker(lane::lookups);
+        } catch (const std::system_error& error) {
+            sys::fail_with(error.code().value(), "start a thread");
+        }
+    }
+    const boost::scope::scope_exit done{[] {
+        if (idle < max_idle) {
+            ++idle;
+        } else {
+            dismiss_worker(lane::lookups);
+        }
+    }};
+    co_await hand_over(job, lane::lookups);
+}
+
 }  // namespace
 
 void start_workers() {
+    queue_of(lane::lookups).get_executor().on_work_started();
     for (const lane where : {lane::files, lane::kills, lane::samples, lane::memory}) {
         queue_of(where).get_executor().on_work_started();
         for (int count = where == lane::files ? file_workers : 1; count > 0; --count) add_worker(where);
@@ -90,11 +119,12 @@ std::uint64_t finished_file_jobs() noexcept {
 }
 
 task<> run_on_worker(std::function<void()> job, lane where) {
+    if (where == lane::lookups) co_return co_await run_on_own_worker(job);
     if (where != lane::files) co_return co_await hand_over(job, where);
     co_await yield();  // Jobs then reach the workers in batches, and wake them less often.
     const auto listed = file_jobs.emplace(file_jobs.end());
     const boost::scope::scope_exit unlist{[listed] {
-        if (listed->got_replacement) asio::post(queue_of(lane::files), [] { is_dismissed = true; });
+        if (listed->got_replacement) dismiss_worker(lane::files);
         file_jobs.erase(listed);
     }};
     if (!is_watching) spawn("workers", replace_stuck_workers());

@@ -24,16 +24,18 @@ public:
     void serve() {
         if (::getpid() == 1) {
             const sys::unique_fd root = sys::open(sys::working_directory, "/", O_PATH);
-            const sys::fd_view carried = root;
-            tell(ready{}, {&carried, 1});
+            const sys::fd_view carried[] = {root, confined_.proxy_listener};
+            tell(ready{}, {carried, confined_.proxy_listener ? 2U : 1U});
         } else {
             tell(ready{});
         }
+        const auto& guard = confined_.guard;
+        const auto& pinner = confined_.pinner;
+        const sys::fd_view calls = guard ? guard->calls() : pinner ? pinner->calls() : sys::fd_view{-1};
         for (packet received;; received = {}) {
-            const auto& guard = confined_.guard;
-            const wake_up woken =
-                wait_for_work(server_, child_signals_, -1, guard ? guard->calls() : sys::fd_view{-1});
-            if (guard && woken.guarded_call) guard->answer_one();
+            const wake_up woken = wait_for_work(server_, child_signals_, -1, calls);
+            if (woken.guarded_call && guard) guard->answer_one();
+            if (woken.guarded_call && pinner) pinner->answer_one();
             if (woken.child) reap();
             if (!woken.message) continue;
             if (receive_packet(server_, received) == delivery::closed) return;

@@ -8,8 +8,8 @@
 namespace sbx::process {
 
 keeper_link::keeper_link(supervisor& parent, const confine::policy& wanted, io::event& changed,
-                         std::function<void()> on_end)
-    : parent_{parent}, changed_{changed}, on_end_{std::move(on_end)},
+                         std::function<void()> on_end, std::function<void(sys::unique_fd)> on_listener)
+    : parent_{parent}, changed_{changed}, on_end_{std::move(on_end)}, on_listener_{std::move(on_listener)},
       channel_{parent.start_keeper(wanted), [this](keeper::packet& received) { receive(received); },
                [this] { end(); }} {}
 
@@ -62,6 +62,7 @@ void keeper_link::handle(const keeper::ready& /*news*/, keeper::packet& received
     if (!received.fds.empty())
         view_root_ = std::make_shared<const sys::unique_fd>(std::move(received.fds[0]));
     parent_.keeper_pids.insert(pid_);
+    if (received.fds.size() > 1) on_listener_(std::move(received.fds[1]));
 }
 
 void keeper_link::handle(const keeper::refused& news, keeper::packet& /*received*/) {

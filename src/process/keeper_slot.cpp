@@ -26,7 +26,8 @@ void keeper_slot::warm_up() {
     if (link_ && !link_->has_ended()) return;
     std::erase_if(earlier_views_, [](const auto& view) { return view.expired(); });
     if (link_ && link_->view_root().use_count() > 1) earlier_views_.emplace_back(link_->view_root());
-    link_ = std::make_unique<keeper_link>(parent_, policy_, changed_, [this] { keeper_ended(); });
+    link_ = std::make_unique<keeper_link>(
+        parent_, policy_, changed_, [this] { keeper_ended(); }, on_proxy_listener);
 }
 
 task<> keeper_slot::ensure_keeper() {
@@ -35,6 +36,7 @@ task<> keeper_slot::ensure_keeper() {
 }
 
 void keeper_slot::keeper_ended() {
+    on_proxy_listener({});
     if (!closed_ && !changing_policy_ && link_->is_ready()) log::warn("keeper {} has died", link_->pid());
     if (!link_->has_processes()) return;
     left_orphans_ = true;

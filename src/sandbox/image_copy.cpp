@@ -25,9 +25,11 @@ void set_layers(confine::image_root& root, const images::layer_list& stack) {
 
 }  // namespace
 
-image_copy::image_copy(images::store& store, images::settings config, images::layer_list start)
+image_copy::image_copy(images::store& store, images::settings config, images::layer_list start,
+                       images::layer_ptr extra)
     : store_{store}, config_{std::move(config)}, start_{std::move(start)}, shared_{start_},
       upper_{store.new_layer()}, work_{store.new_layer()} {
+    if (extra) start_.push_back(std::move(extra));
     config_.working_directory = "/" + text::join(files::split_path(config_.working_directory), "/");
 }
 

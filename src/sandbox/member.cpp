@@ -17,7 +17,6 @@ constexpr std::uint64_t max_file_bytes = 8ULL << 30;
 confine::policy policy_of(const member& who, const std::vector<files::tree>& trees) {
     const settings& chosen = *who.chosen;
     confine::policy policy{.uid = who.uid,
-                           .network = chosen.network,
                            .may_listen = chosen.listen,
                            .readable = chosen.read_paths,
                            .private_view = chosen.has_private_view()};
@@ -30,9 +29,11 @@ confine::policy policy_of(const member& who, const std::vector<files::tree>& tre
     return policy;
 }
 
-environment environment_of(const member& who, const std::string& home, const environment& passed) {
+environment environment_of(const member& who, const confine::policy& policy, const std::string& home,
+                           const environment& passed) {
     // Where a name is there already, `insert` keeps the earlier source.
     environment env = who.chosen->env;
+    env.merge(proxy_variables(policy));
     const auto passed_path = passed.find("PATH");
     env.insert(
         {{"PATH", fmt::format("{}/.local/bin:{}", home,
@@ -47,7 +48,8 @@ environment environment_of(const member& who, const std::string& home, const env
     return env;
 }
 
-environment image_environment_of(const member& who, const environment& passed) {
+environment image_environment_of(const member& who, const confine::policy& policy,
+                                 const environment& passed) {
     environment of_image;
     for (std::string_view value : who.image->config().env) {
         if (!value.contains('=')) continue;
@@ -55,6 +57,7 @@ environment image_environment_of(const member& who, const environment& passed) {
         of_image[name] = value;
     }
     environment env = who.chosen->env;
+    env.merge(proxy_variables(policy));
     env.merge(of_image);
     env.insert({{"PATH", std::string{keeper::system_path}},
                 {"HOSTNAME", who.id},
@@ -68,13 +71,29 @@ environment image_environment_of(const member& who, const environment& passed) {
 
 }  // namespace
 
+void member::change_network(network_choice wanted) {
+    box->require_open();
+    egress* const way_out = box->way_out();
+    const bool is_possible = way_out != nullptr ? wanted.access != confine::network_access::all
+                                                : wanted.access == chosen->network.access;
+    if (!is_possible)
+        sys::fail_invalid("field 'network' can change only in a sandbox that was made with an allowlist, to "
+                          "another one or to \"none\"");
+    if (way_out != nullptr) way_out->replace_rules(wanted.allowed);
+    auto changed = std::make_shared<settings>(*chosen);
+    changed->network = std::move(wanted);
+    chosen = std::move(changed);
+}
+
 std::shared_ptr<sandbox> assemble(const member& who, std::vector<files::tree> trees,
-                                  process::supervisor& parent, const environment& passed) {
+                                  const surroundings& host) {
     using confine::resource_limit;
     const std::string home = trees.at(0).visible;
-    auto keeper = std::make_shared<process::keeper_slot>(parent, policy_of(who, trees), who.uid);
+    confine::policy policy = policy_of(who, trees);
+    auto way_out = egress::open(host.ways_out, who.chosen->network, policy);
+    auto keeper = std::make_shared<process::keeper_slot>(host.parent, policy, who.uid);
     const std::string proxy = sys::join_path(home, proxy_directory);
-    profile base{.env = environment_of(who, home, passed),
+    profile base{.env = environment_of(who, policy, home, host.passed),
                  .directory = home,
                  .limits = {resource_limit::fixed(RLIMIT_NPROC, who.chosen->max_procs),
                             resource_limit::fixed(RLIMIT_NOFILE, max_descriptors),
@@ -90,28 +109,28 @@ std::shared_ptr<sandbox> assemble(const member& who, std::vector<files::tree> tr
                                                  .user = sys::identity::of(who.uid),
                                                  .is_private = true,
                                                  .max_file_bytes = max_file_bytes},
-                                     std::move(base));
+                                     std::move(base), std::move(way_out));
 }
 
-std::shared_ptr<sandbox> assemble_from_image(const member& who, process::supervisor& parent,
-                                             const environment& passed) {
+std::shared_ptr<sandbox> assemble_from_image(const member& who, const surroundings& host) {
     const images::settings& config = who.image->config();
     confine::policy policy = who.image->policy_for(who.uid, who.id);
-    policy.network = who.chosen->network;
+    auto way_out = egress::open(host.ways_out, who.chosen->network, policy);
     policy.may_listen = who.chosen->listen;
     policy.max_tasks = who.chosen->max_procs;
     return std::make_shared<sandbox>(
-        std::make_shared<process::keeper_slot>(parent, std::move(policy), who.uid),
+        std::make_shared<process::keeper_slot>(host.parent, policy, who.uid),
         files::root{.kind = files::boundary::view,
                     .trees = {{.visible = config.working_directory}},
                     .user = sys::identity::of_root_at(who.uid),
                     .is_image = true},
-        profile{.env = image_environment_of(who, passed),
+        profile{.env = image_environment_of(who, policy, host.passed),
                 .directory = config.working_directory,
                 .limits = {confine::resource_limit::fixed(RLIMIT_NOFILE, max_image_descriptors),
                            {RLIMIT_CORE, 0, RLIM_INFINITY}},
                 .umask = 0022,
-                .image_user = config.user});
+                .image_user = config.user},
+        std::move(way_out));
 }
 
 }  // namespace sbx::sandbox

@@ -32,10 +32,10 @@ task<> fill(const files::tree& tree, const member& who, const member* source) {
 
 }  // namespace
 
-pool::pool(process::supervisor& parent, homes directory, std::expected<images::store, std::string> store,
-           pool_options options)
-    : parent_{parent}, homes_{std::move(directory)}, options_{std::move(options)}, uids_{options_.uids},
-      unavailable_{known_obstacles(parent.host())} {
+pool::pool(process::supervisor& parent, egress_host& ways_out, homes directory,
+           std::expected<images::store, std::string> store, pool_options options)
+    : parent_{parent}, ways_out_{ways_out}, homes_{std::move(directory)}, options_{std::move(options)},
+      uids_{options_.uids}, unavailable_{known_obstacles(parent.host())} {
     if (store) {
         library_.emplace(parent, *std::move(store), options_.images);
     } else {
@@ -52,6 +52,8 @@ task<> pool::open() {
     co_await try_confinement(parent_, {});
     if (const std::string reason = co_await try_private_view(parent_); !reason.empty())
         unavailable_["private_view"] = unavailable_["writable"] = reason;
+    if (const std::string reason = co_await try_allowlist(parent_); !reason.empty())
+        unavailable_["network_allowlist"] = reason;
     co_await open_library();
     try {
         check_features(options_.defaults, unavailable_);
@@ -69,7 +71,7 @@ task<> pool::build_one(member& who, const member* source, std::size_t batch_size
         if (who.uid != 0) homes::make(trees, who.uid);
     });
     if (who.uid == 0) co_return;
-    who.box = assemble(who, std::move(trees), parent_, options_.passed);
+    who.box = assemble(who, std::move(trees), {parent_, ways_out_, options_.passed});
     who.box->on_command = [this] { guard_.wake(); };
     // A lone sandbox is about to be used. Its keeper starts while the home is being filled.
     if (batch_size == 1) who.box->keeper().warm_up();
@@ -80,11 +82,18 @@ task<> pool::build_one(member& who, const member* source, std::size_t batch_size
 task<> pool::build_all(const batch& made, const member* source) {
     if (made.empty()) co_return;
     const std::optional<std::string>& image = made[0]->chosen->image;
-    images::image start;
-    if (image && source != nullptr) co_await copy_state(*source, start);
-    if (image && source == nullptr) start = *library().find(*image);
+    images::image_ptr start;
+    if (image && source != nullptr) {
+        const auto copied = std::make_shared<images::image>();
+        co_await copy_state(*source, *copied);
+        start = copied;
+    } else if (image) {
+        start = library().find(*image);
+    }
+    if (image && made[0]->chosen->network.access == confine::network_access::allowlist && !start->proxy_layer)
+        co_await make_proxy_layer(*start);
     co_await io::for_each_index(made.size(), io::file_workers - 1, [&](std::size_t i) {
-        return image ? build_from_image(*made[i], start, made.size())
+        return image ? build_from_image(*made[i], *start, made.size())
                      : build_one(*made[i], source, made.size());
     });
 }
@@ -108,14 +117,18 @@ task<> pool::build(settings wanted, std::size_t count, batch& made) {
     try {
         co_await build_all(made, source.get());
         release_places(std::erase_if(made, [](const auto& who) { return who->uid == 0; }));
-        // The start-up tried the plain policy, and an image was tried when it was added. Anything more is
-        // tried now, once for the batch.
+        // The start-up tried the plain policy, also with an allowlist, and an image was tried when it was
+        // added. Anything more is tried now, once for the batch.
         if (!made.empty() && !chosen->image) {
             const confine::policy& policy = made[0]->box->keeper().policy();
-            if (policy != confine::policy{.uid = policy.uid, .writable = policy.writable})
-                co_await made[0]->box->keeper().verify();
+            const confine::policy tried{.uid = policy.uid,
+                                        .network = policy.proxy_port != 0 ? policy.network
+                                                                          : confine::network_access::all,
+                                        .proxy_port = policy.proxy_port,
+                                        .writable = policy.writable};
+            if (policy != tried) co_await made[0]->box->keeper().verify();
         }
-        if (chosen->image && source) co_await library().collect_garbage();  // Of merged layers.
+        if (chosen->image) co_await library().collect_garbage();  // Such as layers that have been merged.
         if (closed_) sys::fail(sys::cause::exhausted, "the server is shutting down");
     } catch (...) {
         failure = std::current_exception();

@@ -1,6 +1,9 @@
 // What a pool does for its image sandboxes alone.
+#include "sbx/images/proxy_layer.hpp"
 #include "sbx/sandbox/pool.hpp"
 #include "sbx/sandbox/trial.hpp"
+
+#include <ranges>
 
 namespace sbx::sandbox {
 namespace {
@@ -34,15 +37,35 @@ image_library& pool::library() {
 }
 
 task<> pool::build_from_image(member& who, const images::image& start, std::size_t batch_size) {
-    who.image = std::make_shared<image_copy>(library().store(), start.config, start.layers);
+    const bool has_proxy = who.chosen->network.access == confine::network_access::allowlist;
+    who.image = std::make_shared<image_copy>(library().store(), start.config, start.layers,
+                                             has_proxy ? start.proxy_layer : nullptr);
     co_await io::offload([&, &ids = library().ids()] {
         who.uid = ids.take().value_or(0);
         if (who.uid != 0) who.image->make_directories();
     });
     if (who.uid == 0) co_return;
-    who.box = assemble_from_image(who, parent_, options_.passed);
+    who.box = assemble_from_image(who, {parent_, ways_out_, options_.passed});
     who.box->on_command = [this] { guard_.wake(); };
     if (batch_size == 1) who.box->keeper().warm_up();
+}
+
+task<> pool::make_proxy_layer(const images::image& start) {
+    images::store& store = library().store();
+    const images::layer_ptr made = store.new_derived_layer();
+    std::vector<std::string> below;
+    for (const images::layer_ptr& one : start.layers | std::views::reverse)
+        below.push_back(store.path_of(*one));
+    below.push_back(store.path_of(*store.skeleton()));
+    const confine::policy any{.network = confine::network_access::allowlist,
+                              .proxy_port = confine::own_loopback_proxy_port,
+                              .private_view = true};
+    co_await io::offload([&] {
+        store.make_directory(*made, *start.layers.back());
+        images::make_proxy_layer(store.path_of(*made), below, proxy_url(any.proxy_port),
+                                 proxy_variables(any));
+    });
+    start.proxy_layer = made;
 }
 
 task<> pool::copy_state(const member& who, images::image& into) {

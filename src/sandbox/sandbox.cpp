@@ -13,12 +13,17 @@ sys::failure deleted() {
     return {sys::cause::sandbox_deleted, "sandbox has been deleted"};
 }
 
-sandbox::sandbox(std::shared_ptr<process::keeper_slot> keeper, files::root root, profile base)
+sandbox::sandbox(std::shared_ptr<process::keeper_slot> keeper, files::root root, profile base,
+                 std::shared_ptr<egress> way_out)
     : keeper_{std::move(keeper)}, root_{std::move(root)}, base_{std::move(base)},
-      memory_{keeper_->parent().memory},
+      way_out_{std::move(way_out)}, memory_{keeper_->parent().memory},
       job_slots_{io::context(), has_neighbours() ? io::file_workers - 1U : SIZE_MAX} {
     // One with neighbours gets only a share of the workers and of the memory.
     if (has_neighbours()) memory_ = std::make_shared<io::budget>(memory_->limit / 4, memory_.get());
+    if (way_out_ && keeper_->policy().has_own_loopback())
+        keeper_->on_proxy_listener = [to = way_out_](sys::unique_fd listener) {
+            to->serve(std::move(listener));
+        };
 }
 
 sandbox::lease::lease(std::shared_ptr<sandbox> box, std::function<void()> on_close) : box_{std::move(box)} {
@@ -158,6 +163,7 @@ task<> sandbox::close(process::exit_reason why) {
         closing_.notify();
     }
     co_await keeper_->close();
+    if (way_out_) way_out_->close();  // Only now, for its port may then become another sandbox's.
     // Only a home is about to be removed. Elsewhere, a hung volume must not hold up the exit.
     while (jobs_ > 0 && has_neighbours()) co_await closing_.wait();
 }

@@ -67,6 +67,8 @@ void check_features(const settings& wanted, const obstacles& missing) {
     };
     if (wanted.image) require("images", "image");
     if (wanted.has_private_view()) require("private_view", "view \"private\"");
+    if (wanted.network.access == confine::network_access::allowlist && !wanted.has_private_view())
+        require("network_allowlist", "an allowlist");
     if (wanted.uses_host_tmp()) require("shared_tmp", "shared_tmp");
     if (!wanted.writable.empty() && !wanted.has_private_view()) {
         require("private_view", "writable, which needs view \"private\"");

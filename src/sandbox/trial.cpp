@@ -38,6 +38,10 @@ task<std::string> try_private_view(process::supervisor& parent) {
     co_return co_await obstacle_to(parent, {.private_view = true});
 }
 
+task<std::string> try_allowlist(process::supervisor& parent) {
+    return obstacle_to(parent, {.network = confine::network_access::allowlist, .proxy_port = 1});
+}
+
 std::expected<images::store, std::string> open_store(const std::string& path) {
     using enum confine::capability;
     const auto missing =

@@ -64,6 +64,16 @@ unique_fd try_stream_socket(int family) noexcept {
     return made;
 }
 
+unique_fd listen_on_loopback(std::uint16_t port) {
+    constexpr std::string_view operation = "listen on the loopback";
+    unique_fd made = own(try_stream_socket(AF_INET), operation);
+    const sockaddr_in address{
+        .sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    check(::bind(made.raw(), reinterpret_cast<const sockaddr*>(&address), sizeof address), operation);
+    check(::listen(made.raw(), 1 << 16), operation);
+    return made;
+}
+
 void keep_alive(fd_view socket) noexcept {
     set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
     set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, 60);

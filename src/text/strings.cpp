@@ -39,6 +39,14 @@ bool equal_ignoring_case(std::string_view left, std::string_view right) noexcept
     return std::ranges::equal(left, right, {}, lower, lower);
 }
 
+std::string lower_case(std::string_view text) {
+    std::string lowered{text};
+    for (char& letter : lowered) {
+        if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
+    }
+    return lowered;
+}
+
 std::string_view trim(std::string_view text) noexcept {
     constexpr std::string_view blanks = " \t\r\n";
     const std::size_t first = text.find_first_not_of(blanks);

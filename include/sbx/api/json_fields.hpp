@@ -29,6 +29,7 @@ public:
 
     bool has(std::string_view name) const { return find(name) != nullptr; }
     bool has_text(std::string_view name) const;
+    bool has_object(std::string_view name) const;
 
     std::optional<std::string> text(std::string_view name) const;
     std::string required_text(std::string_view name) const;

@@ -19,6 +19,7 @@ public:
     runtime(const settings& chosen, confine::host_policy host);
 
     process::supervisor& parent() noexcept { return parent_; }
+    sandbox::egress_host& egress() noexcept { return egress_; }
     api::token_host token_host(const token_settings& access) const;
     bool is_on_loopback() const noexcept { return address_.address().is_loopback(); }
 
@@ -48,6 +49,8 @@ private:
     io::listener port_;
     io::endpoint address_;
     http::server server_;
+    api::link_signer links_;
+    sandbox::egress_host egress_;
     std::string stop_reason_;
     io::event stopping_;
     bool has_closed_ = false;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "sbx/api/grant/service.hpp"
+#include "sbx/api/native/links.hpp"
 #include "sbx/app/variables.hpp"
 #include "sbx/sandbox/pool.hpp"
 #include "sbx/sys/log.hpp"
@@ -33,7 +34,7 @@ struct token_settings {
 
 struct dedicated_settings {
     token_settings access;
-    confine::network_access network = confine::network_access::all;
+    sandbox::network_choice network;
     sandbox::environment env;
 };
 
@@ -58,6 +59,7 @@ struct grant_settings {
 
 struct settings {
     listen_settings listen;
+    std::optional<api::preview_domain> preview_domain;
     std::size_t max_connections = 0;
     std::size_t output_budget_bytes = 0;
     std::size_t memory_budget_bytes = 0;

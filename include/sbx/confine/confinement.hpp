@@ -5,6 +5,7 @@
 #include "sbx/confine/metadata_guard.hpp"
 #include "sbx/confine/path_rules.hpp"
 #include "sbx/confine/policy.hpp"
+#include "sbx/confine/socket_pinner.hpp"
 
 #include <optional>
 
@@ -18,8 +19,12 @@ struct confinement {
     // uid, because only a nested domain then keeps it from signalling the caller.
     std::optional<landlock::ruleset> for_each_command;
 
-    // The caller must answer its calls.
+    // At most one of these. The caller must answer its calls.
     std::optional<metadata_guard> guard;
+    std::optional<socket_pinner> pinner;
+
+    // In a network namespace with an allowlist. The caller must hand it to the server.
+    sys::unique_fd proxy_listener;
 
     // Each command must enter it.
     std::optional<user_namespace> users;

@@ -63,6 +63,8 @@ public:
     // Allows these beneath an open directory, or on an open file.
     void add(sys::fd_view target, rights allowed);
 
+    void add_port(std::uint16_t port, rights allowed);
+
     // Confines the calling thread for good. Safe in a vfork child. Returns -1 with errno on failure.
     long enter() const noexcept;
 

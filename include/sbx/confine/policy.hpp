@@ -43,10 +43,18 @@ struct bind_mount {
     void fields(auto& visit) { visit(source, target); }
 };
 
-enum class network_access : std::uint8_t { all, none };
+enum class network_access : std::uint8_t { all, none, allowlist };
 
 // How that is enforced.
-enum class network_plan : std::uint8_t { shared, own_loopback, cut };
+enum class network_plan : std::uint8_t {
+    shared,
+    own_loopback,  // A network namespace, with the proxy's listener in it if there is one.
+    cut,
+    pinned,  // See `socket_pinner`.
+};
+
+// Above the ports that the kernel hands out, and unlike any that a test is likely to want.
+inline constexpr std::uint16_t own_loopback_proxy_port = 61128;
 
 inline constexpr const char* private_home = "/home/sandbox";
 
@@ -69,6 +77,7 @@ struct image_root {
 struct policy {
     uid_t uid = 0;  // With `separation::own_uid`; or with `maps_ids`, the one that commands know as 0.
     network_access network = network_access::all;
+    std::uint16_t proxy_port = 0;  // With an allowlist.
     bool may_listen = false;
     std::vector<std::string> readable;
     std::vector<std::string> writable;  // As commands see them.
@@ -93,14 +102,16 @@ struct policy {
         switch (network) {
             case network_access::all: return network_plan::shared;
             case network_access::none: return private_view ? network_plan::own_loopback : network_plan::cut;
+            case network_access::allowlist:
+                return private_view ? network_plan::own_loopback : network_plan::pinned;
         }
         std::unreachable();
     }
     bool has_own_loopback() const noexcept { return plan() == network_plan::own_loopback; }
     bool operator==(const policy&) const = default;
     void fields(auto& visit) {
-        visit(uid, network, may_listen, readable, writable, private_view, reads_host, binds, account,
-              maps_ids, max_tasks, image);
+        visit(uid, network, proxy_port, may_listen, readable, writable, private_view, reads_host, binds,
+              account, maps_ids, max_tasks, image);
     }
 };
 

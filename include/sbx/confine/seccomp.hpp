@@ -6,8 +6,12 @@
 #include <sys/resource.h>
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
+
+struct seccomp_notif;
+struct seccomp_notif_resp;
 
 // Filters for what Landlock does not cover. Each binds the calling process and all that it starts.
 namespace sbx::confine::seccomp {
@@ -25,6 +29,14 @@ void limit_to_ordinary_sockets();
 enum class tcp_sockets : std::uint8_t { left_to_landlock, refused };
 
 void cut_network(tcp_sockets tcp);
+
+// Refuses every internet socket but IPv4's TCP, and makes the call for one wait for an answer through the
+// returned descriptor. No socket can be given an interface. `pass`, as a sixth argument, lifts both.
+sys::unique_fd divert_sockets(std::uint64_t pass);
+
+// Takes a waiting call. `respond` fills in the answer, and returns false if it has answered already.
+void answer_one(sys::fd_view calls,
+                const std::function<bool(const seccomp_notif&, seccomp_notif_resp&)>& respond);
 
 inline constexpr std::uint32_t fchmodat2_call = 452;
 

@@ -20,7 +20,9 @@ public:
     exchange& operator=(const exchange&) = delete;
     ~exchange() override;
 
+    const head& request() const noexcept { return connection_.client.last_head(); }
     std::string_view method() const noexcept { return request().method; }
+    std::string_view target_origin() const noexcept { return target_.origin; }
     std::string_view path() const noexcept { return target_.path; }
     std::string_view raw_query() const noexcept { return target_.query; }
     std::optional<std::string_view> field(std::string_view name) const noexcept {
@@ -62,7 +64,6 @@ public:
 private:
     friend class relay;
 
-    const head& request() const noexcept { return connection_.client.last_head(); }
     bool wants_no_body() const noexcept { return method() == "HEAD"; }
     task<> send_100_continue();
     std::string make_head(int status, std::string_view type, std::optional<std::uint64_t> length);

@@ -32,6 +32,8 @@ struct head {
     std::uint64_t length = 0;
 
     std::optional<std::string_view> find(std::string_view name) const noexcept;
+    void remove(std::string_view name);
+    void set(std::string_view name, std::string value);
 };
 
 enum class message : std::uint8_t { request, response, response_to_head };

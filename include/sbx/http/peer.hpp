@@ -70,6 +70,9 @@ public:
     task<> close_gently(io::clock::duration at_max_bytes);
     void stop_writing() noexcept;
 
+    // Closes it with a reset, so that the other end cannot take what it has for the whole.
+    void abort() noexcept;
+
     // Makes the pipe that transfers between sockets share.
     static void prepare();
 

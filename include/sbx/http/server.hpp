@@ -38,10 +38,16 @@ struct traffic {
 
 class server {
 public:
-    server(io::acceptor listener, std::size_t max_connections, std::shared_ptr<io::budget> memory);
+    // `max_connections` is asked as each one comes.
+    server(io::acceptor listener, std::function<std::size_t()> max_connections,
+           std::shared_ptr<io::budget> memory);
 
-    void start(service& api);
+    // Returns once it has stopped accepting, and has no client left.
+    task<> run(service& api);
     void stop_accepting();
+
+    // Resets every connection.
+    void drop_clients();
 
     // Returns once no request is in progress, and clients have been sent every byte of their answers.
     task<> drain();
@@ -51,8 +57,10 @@ public:
 
     const traffic& counts() const noexcept { return traffic_; }
 
+    // Of all the servers of this process.
+    static std::size_t all_connections() noexcept;
+
 private:
-    task<> accept_forever();
     void turn_away_oldest_stranger();
     task<> serve(connection& link);
     task<> serve_requests(connection& link);
@@ -60,7 +68,7 @@ private:
     task<> refuse(connection& link, exchange& request, sys::failure error);
 
     io::acceptor listener_;
-    std::size_t max_connections_;
+    std::function<std::size_t()> max_connections_;
     std::shared_ptr<io::budget> memory_;
     service* api_ = nullptr;
     traffic traffic_;

@@ -11,6 +11,7 @@ namespace sbx::http {
 
 // The parts of a request target, as sent.
 struct target {
+    std::string_view origin;  // `scheme://authority`, in the absolute form.
     std::string_view path;
     std::string_view query;  // With its `?`, if it has one.
 

@@ -32,6 +32,7 @@ struct image {
     std::int64_t created_at_ms = 0;
     settings config;
     layer_list layers;
+    mutable layer_ptr proxy_layer;  // Made when a sandbox with an allowlist first needs it, and never stored.
 
     std::uint64_t size() const noexcept;
 };

@@ -41,6 +41,7 @@ public:
 
     // Only a name so far.
     layer_ptr new_layer();
+    layer_ptr new_derived_layer();  // Can be made again from others, and is kept apart from them.
 
     // Its top gets the owner and mode of `like`'s.
     void make_directory(const layer& fresh, const layer& like) const;

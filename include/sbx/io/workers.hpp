@@ -18,6 +18,7 @@ enum class lane : std::uint8_t {
     kills,    // Searches /proc.
     samples,  // Measures memory, which can take seconds.
     memory,   // Touches no file.
+    lookups,  // Waits for DNS. Each job has a worker to itself.
 };
 
 inline constexpr int file_workers = 4;

@@ -78,7 +78,7 @@ using request = std::variant<spawn, open_socket, inspect_memory>;
 
 // ---- From a keeper to the server.
 
-// In a private view, it carries the view's root directory.
+// In a private view, it carries the view's root directory, and then the proxy's listener if there is one.
 struct ready {};
 
 // The keeper could not be started or confined. Nothing has run.

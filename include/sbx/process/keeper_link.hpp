@@ -13,9 +13,9 @@ namespace sbx::process {
 // The server's side of one keeper process, from its start to its end.
 class keeper_link {
 public:
-    // `on_end` is called once, when the keeper's socket closes.
+    // `on_end` is called once, when the keeper's socket closes; `on_listener` if it hands one over.
     keeper_link(supervisor& parent, const confine::policy& wanted, io::event& changed,
-                std::function<void()> on_end);
+                std::function<void()> on_end, std::function<void(sys::unique_fd)> on_listener);
     ~keeper_link();
 
     bool is_ready() const noexcept { return pid_ != 0; }
@@ -65,6 +65,7 @@ private:
     supervisor& parent_;
     io::event& changed_;
     std::function<void()> on_end_;
+    std::function<void(sys::unique_fd)> on_listener_;
     channel channel_;
     std::map<keeper::mark, pending_child> children_;
     std::weak_ptr<child> latest_;

@@ -72,6 +72,10 @@ public:
     // Returns once no process of the sandbox is left. It does not depend on a keeper that answers.
     task<> close();
 
+    // Is given the proxy's listener in each keeper's network namespace, and an empty one when that keeper
+    // ends.
+    std::function<void(sys::unique_fd)> on_proxy_listener = [](sys::unique_fd) {};
+
 private:
     task<> ensure_keeper();
     std::vector<pid_t> adopters() const;

@@ -11,7 +11,9 @@ namespace sbx::sandbox {
 // written.
 class image_copy {
 public:
-    image_copy(images::store& store, images::settings config, images::layer_list start);
+    // `extra` lies on top of `start`, and is left out of forks and snapshots.
+    image_copy(images::store& store, images::settings config, images::layer_list start,
+               images::layer_ptr extra = nullptr);
 
     const images::settings& config() const noexcept { return config_; }
 

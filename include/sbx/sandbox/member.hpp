@@ -25,14 +25,23 @@ struct member {
     std::shared_ptr<image_copy> image;
 
     const std::string& home() const noexcept { return box->root().trees[0].visible; }
+
+    // Refuses a change that its confinement was not made for.
+    void change_network(network_choice wanted);
 };
 
 using members = std::map<std::string, std::shared_ptr<member>, std::less<>>;
 
+// What a pool gives to each of its members.
+struct surroundings {
+    process::supervisor& parent;
+    egress_host& ways_out;
+    const environment& passed;
+};
+
 // Turns a member's settings into its policy, its file root and its commands' profile.
 std::shared_ptr<sandbox> assemble(const member& who, std::vector<files::tree> trees,
-                                  process::supervisor& parent, const environment& passed);
-std::shared_ptr<sandbox> assemble_from_image(const member& who, process::supervisor& parent,
-                                             const environment& passed);
+                                  const surroundings& host);
+std::shared_ptr<sandbox> assemble_from_image(const member& who, const surroundings& host);
 
 }  // namespace sbx::sandbox

@@ -23,8 +23,8 @@ struct pool_options {
 // Many sandboxes on one host, each with a uid and a home, or with ids of its own and an image.
 class pool {
 public:
-    pool(process::supervisor& parent, homes directory, std::expected<images::store, std::string> store,
-         pool_options options);
+    pool(process::supervisor& parent, egress_host& ways_out, homes directory,
+         std::expected<images::store, std::string> store, pool_options options);
 
     // Clears what a crash left, and tries what this host can enforce. Throws if it cannot confine at all.
     task<> open();
@@ -65,6 +65,7 @@ private:
     task<> build(settings wanted, std::size_t count, batch& made);
     task<> build_one(member& who, const member* source, std::size_t batch_size);
     task<> build_from_image(member& who, const images::image& start, std::size_t batch_size);
+    task<> make_proxy_layer(const images::image& start);
     static task<> copy_state(const member& who, images::image& into);
     task<> build_all(const batch& made, const member* source);
     task<> tear_down(std::shared_ptr<member> who, process::exit_reason why);
@@ -76,6 +77,7 @@ private:
     void release_places(std::size_t count);
 
     process::supervisor& parent_;
+    egress_host& ways_out_;
     homes homes_;
     pool_options options_;
     uid_allocator uids_;

@@ -3,6 +3,7 @@
 #include "sbx/files/root.hpp"
 #include "sbx/io/workers.hpp"
 #include "sbx/process/output_reader.hpp"
+#include "sbx/sandbox/egress.hpp"
 #include "sbx/sandbox/request.hpp"
 #include "sbx/sandbox/session.hpp"
 
@@ -26,7 +27,8 @@ struct running {
 // A policy, a file root, a table of commands and the keeper that starts them. All three modes use it.
 class sandbox : public std::enable_shared_from_this<sandbox> {
 public:
-    sandbox(std::shared_ptr<process::keeper_slot> keeper, files::root root, profile base);
+    sandbox(std::shared_ptr<process::keeper_slot> keeper, files::root root, profile base,
+            std::shared_ptr<egress> way_out = nullptr);
 
     // A request at work. The sandbox is not idle while one exists, and tells it when it closes.
     class lease {
@@ -44,6 +46,7 @@ public:
     const files::root& root() const noexcept { return root_; }
     const profile& base() const noexcept { return base_; }
     process::keeper_slot& keeper() const noexcept { return *keeper_; }
+    egress* way_out() const noexcept { return way_out_.get(); }  // Null unless it was made with an allowlist.
     process::table& commands() noexcept { return commands_; }
     const std::shared_ptr<io::budget>& memory() const noexcept { return memory_; }
     bool is_closed() const noexcept { return closed_; }
@@ -86,6 +89,7 @@ private:
     files::root root_;
     profile base_;
     bool knows_default_user_ = !base_.image_user;
+    std::shared_ptr<egress> way_out_;
     process::table commands_;
     sessions sessions_;
     std::list<std::function<void()>> leases_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "sbx/confine/policy.hpp"
+#include "sbx/sandbox/network_choice.hpp"
 #include "sbx/sandbox/request.hpp"
 
 #include <cstdint>
@@ -18,8 +19,7 @@ struct settings {
     std::uint64_t max_procs = 256;
     std::uint64_t max_mem_mb = 2048;
     std::uint64_t idle_timeout_secs = 0;  // 0: never.
-    confine::network_access network = confine::network_access::all;
-    bool network_is_chosen = false;  // If not, it is the default of its kind of sandbox.
+    network_choice network;
     std::optional<std::string> from;
     std::optional<std::string> image;
     std::vector<std::string> read_paths;

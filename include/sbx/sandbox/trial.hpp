@@ -15,6 +15,7 @@ task<> try_confinement(process::supervisor& parent, confine::policy sample);
 // The same, but they give the reason; empty if it works.
 task<std::string> obstacle_to(process::supervisor& parent, confine::policy sample);
 task<std::string> try_private_view(process::supervisor& parent);
+task<std::string> try_allowlist(process::supervisor& parent);  // With no network namespace.
 task<std::string> try_images(process::supervisor& parent, images::store& store, uid_t first_id);
 
 // Or the reason why this host cannot have one. Throws if it is of a newer format.

@@ -13,6 +13,9 @@ namespace sbx::sys {
 // Non-blocking. TCP sockets have no Nagle delay. On failure it is empty and errno is set.
 unique_fd try_stream_socket(int family) noexcept;
 
+// Non-blocking, on 127.0.0.1 of the caller's network namespace.
+unique_fd listen_on_loopback(std::uint16_t port);
+
 // A client that vanishes from a quiet connection is then noticed within two minutes.
 void keep_alive(fd_view socket) noexcept;
 

@@ -29,6 +29,7 @@ std::optional<double> parse_decimal(std::string_view text);
 std::optional<bool> parse_boolean(std::string_view text) noexcept;
 
 bool equal_ignoring_case(std::string_view left, std::string_view right) noexcept;
+std::string lower_case(std::string_view text);  // Of ASCII letters.
 std::string_view trim(std::string_view text) noexcept;
 
 // Removes the text up to the first separator, and the separator, from `rest`. Returns that text.

@@ -16,7 +16,7 @@ struct create_field {
     std::string_view name;
     std::variant<bool settings::*, std::uint64_t settings::*, std::vector<std::string> settings::*,
                  std::optional<std::string> settings::*, sandbox::environment settings::*,
-                 confine::network_access settings::*, sandbox::view_kind settings::*>
+                 sandbox::network_choice settings::*, sandbox::view_kind settings::*>
         member;
     shown_to reader = shown_to::creator;
     std::uint64_t least = 0;  // For a number.
@@ -40,9 +40,6 @@ constexpr create_field create_fields[] = {
 };
 
 // In the order of the enumerators.
-constexpr std::array<std::string_view, 2> words_for(confine::network_access /*any*/) {
-    return {"all", "none"};
-}
 constexpr std::array<std::string_view, 2> words_for(sandbox::view_kind /*any*/) {
     return {"shared", "private"};
 }
@@ -58,6 +55,8 @@ void parse_field(const json_fields& body, const create_field& field, Value& into
             body.refuse(field.name, fmt::format("must be \"{}\" or \"{}\"; nothing else is enforced",
                                                 words[0], words[1]));
         into = static_cast<Value>(found - words.begin());
+    } else if constexpr (std::same_as<Value, sandbox::network_choice>) {
+        into = parse_network(body, field.name);
     } else if constexpr (std::same_as<Value, bool>) {
         into = body.flag(field.name).value();
     } else if constexpr (std::same_as<Value, std::uint64_t>) {
@@ -92,15 +91,41 @@ void settle_kind(const json_fields& body, settings& chosen,
     } else if (inherited_image && !body.has("view")) {
         chosen.view = sandbox::view_kind::shared;
     }
-    chosen.network_is_chosen = chosen.network_is_chosen || body.has("network");
-    if (!chosen.network_is_chosen)
-        chosen.network = chosen.image ? confine::network_access::none : confine::network_access::all;
+    if (!chosen.network.is_default) return;
+    chosen.network =
+        chosen.image ? sandbox::network_choice{confine::network_access::allowlist, sandbox::allowlist{{"*"}}}
+                     : sandbox::network_choice{};
 }
 
 }  // namespace
 
-std::string_view name_of(confine::network_access network) noexcept {
-    return words_for(network).at(std::to_underlying(network));
+sandbox::network_choice parse_network(const json_fields& body, std::string_view name) {
+    constexpr std::string_view expected =
+        R"(must be "all", "none" or {"allow":[rule, ...]}; nothing else is enforced)";
+    if (body.has_text(name)) {
+        const std::string word = text::lower_case(body.required_text(name));
+        if (word != "all" && word != "none") body.refuse(name, expected);
+        return {word == "all" ? confine::network_access::all : confine::network_access::none, {}, false};
+    }
+    if (!body.has_object(name)) body.refuse(name, expected);
+    const json_fields given = body.object(name).value();
+    given.allow_only({"allow"});
+    auto rules = given.c_strings("allow");
+    if (!rules) body.refuse(name, expected);
+    try {
+        return {confine::network_access::allowlist, sandbox::allowlist{*std::move(rules)}, false};
+    } catch (const sys::failure& error) {
+        given.refuse("allow", error.what());
+    }
+}
+
+std::string json_of(const sandbox::network_choice& network) {
+    switch (network.access) {
+        case confine::network_access::all: return R"("all")";
+        case confine::network_access::none: return R"("none")";
+        case confine::network_access::allowlist: return text::json_of("allow", network.allowed.as_given());
+    }
+    std::unreachable();
 }
 
 settings parse_settings(const json_fields& body, settings base) {
@@ -129,6 +154,8 @@ void merge_settings(text::json_object& out, const settings& chosen, shown_to rea
         const auto write = [&]<class Value>(Value settings::* member) {
             if constexpr (std::is_enum_v<Value>) {
                 out.merge(field.name, words_for(chosen.*member).at(std::to_underlying(chosen.*member)));
+            } else if constexpr (std::same_as<Value, sandbox::network_choice>) {
+                out.merge(field.name, text::raw_json{json_of(chosen.*member)});
             } else if constexpr (!std::same_as<Value, sandbox::environment>) {
                 out.merge(field.name, chosen.*member);
             }

@@ -18,8 +18,11 @@ void write_member(std::string& out, const sandbox::member& who, const token_host
     if (reader == shown_to::creator) item.add("token", who.token);
     item.add("uid", who.uid);
     if (reader == shown_to::inspector) {
-        item.key("usage") += text::json_of("cpu_ms", used.cpu.count(), "memory_bytes", used.memory_bytes,
-                                           "processes", used.processes);
+        const sandbox::egress* way_out = who.box->way_out();
+        item.key("usage") +=
+            text::json_of("cpu_ms", used.cpu.count(), "denied",
+                          way_out != nullptr ? way_out->denied() : std::vector<std::string>{}, "memory_bytes",
+                          used.memory_bytes, "processes", used.processes);
     }
     item.close();
 }
@@ -74,6 +77,14 @@ task<> get_sandbox(call& current) {
     std::string out;
     write_member(out, who, current.host, shown_to::inspector, used);
     co_await current.request.respond(out);
+}
+
+task<> change_sandbox(call& current) {
+    named_member(current);
+    const json_fields body = co_await read_json(current.request);
+    body.allow_only({"network"});
+    if (body.has("network")) current.member->change_network(parse_network(body, "network"));
+    co_await get_sandbox(current);
 }
 
 task<> get_sandbox_token(call& current) {

@@ -72,6 +72,8 @@ void refuse_unknown_options(const call& current, const route& chosen) {
 }  // namespace
 
 task<> token_service::handle(http::exchange& request) {
+    if (auto at = host_.links->match(request.field("Host").value_or("")))
+        co_return co_await serve_preview(request, host_, *std::move(at));
     const caller who = identify(request, host_);
     if (who.belongs_to(audience::either_token)) request.note_authenticated();
     http::route_search search{request};

@@ -12,16 +12,15 @@ namespace {
 constexpr int protocol_version = 3;
 
 std::vector<std::string> capabilities_of(const token_host& host) {
-    std::vector<std::string> names{"archive", "exit_record", "ids",      "network_none",
-                                   "output",  "pty",         "sessions", "stdin"};
+    std::vector<std::string> names{"archive",      "exit_record", "ids", "links",    "network_allowlist",
+                                   "network_none", "output",      "pty", "sessions", "stdin"};
     if (host.pool != nullptr) {
-        for (const char* name :
-             {"from", "images", "listen", "private_view", "read_paths", "shared_tmp", "writable"}) {
-            if (!host.pool->unavailable().contains(name)) names.emplace_back(name);
-        }
+        names.insert(names.end(),
+                     {"from", "images", "listen", "private_view", "read_paths", "shared_tmp", "writable"});
     } else if (sandbox::can_change_user()) {
         names.emplace_back("user");
     }
+    std::erase_if(names, [&](const std::string& name) { return host.unavailable.contains(name); });
     std::ranges::sort(names);
     return names;
 }
@@ -38,14 +37,13 @@ std::string health_details(const token_host& host) {
     health.add("auth", host.token ? "required" : "disabled").add("capabilities", capabilities_of(host));
     health.key("landlock") += text::json_of("abi", abi, "features", confine::landlock::feature_names(abi));
     health.add("mode", pool != nullptr ? "host" : "dedicated")
-        .add("network", name_of(pool != nullptr ? pool->options().defaults.network
-                                                : host.dedicated->keeper().policy().network))
+        .add("network", text::raw_json{json_of(host.network)})
         .add("protocol", protocol_version)
         .add("sandboxes", count_sandboxes(host))
         .add("status", "ok");
-    if (pool != nullptr) {
+    if (pool != nullptr || !host.unavailable.empty()) {
         text::json_object reasons{health.key("unavailable")};
-        for (const auto& [name, reason] : pool->unavailable()) reasons.add(name, reason);
+        for (const auto& [name, reason] : host.unavailable) reasons.add(name, reason);
         reasons.close();
     }
     health.add("uptime_ms", (io::clock::now() - host.started_at) / 1ms).add("version", SBX_VERSION).close();

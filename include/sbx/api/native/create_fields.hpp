@@ -13,6 +13,8 @@ enum class shown_to : std::uint8_t { creator, list, inspector, nobody };
 sandbox::settings parse_settings(const json_fields& body, sandbox::settings base);
 void merge_settings(text::json_object& out, const sandbox::settings& chosen, shown_to reader);
 
-std::string_view name_of(confine::network_access network) noexcept;
+// The field must be there.
+sandbox::network_choice parse_network(const json_fields& body, std::string_view name);
+std::string json_of(const sandbox::network_choice& network);
 
 }  // namespace sbx::api

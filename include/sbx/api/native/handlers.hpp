@@ -16,6 +16,7 @@ task<> create_sandboxes(call& current);
 task<> list_sandboxes(call& current);
 task<> delete_sandboxes(call& current);
 task<> get_sandbox(call& current);
+task<> change_sandbox(call& current);
 task<> get_sandbox_token(call& current);
 task<> delete_sandbox(call& current);
 
@@ -49,6 +50,8 @@ task<> unpack_archive(call& current);
 
 task<> proxy_to_port(call& current);
 task<> get_port(call& current);
+task<> get_link(call& current);
+task<> serve_preview(http::exchange& request, const token_host& host, preview_host at);
 
 inline constexpr int max_wait_seconds = 3600;
 

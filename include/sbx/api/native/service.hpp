@@ -1,5 +1,6 @@
 #pragma once
 
+#include "sbx/api/native/links.hpp"
 #include "sbx/http/router.hpp"
 #include "sbx/http/server.hpp"
 #include "sbx/sandbox/pool.hpp"
@@ -20,6 +21,10 @@ struct token_host {
     sandbox::pool* pool = nullptr;
     const process::supervisor* parent = nullptr;
     const http::traffic* traffic = nullptr;
+    const link_signer* links = nullptr;
+    std::uint16_t port = 0;
+    sandbox::network_choice network;  // The dedicated sandbox's, or the pool's default.
+    sandbox::obstacles unavailable;
     io::deadline started_at = io::clock::now();
 };
 
