@@ -165,9 +165,6 @@ ROWS = [
     _download_row("allow-download-http", "a download through the allowlist, by HTTP", Way.ABSOLUTE_FORM),
     _connection_row("allow-connect", "a new connection and a request, by CONNECT", plain, Way.CONNECT),
     _connection_row(
-        "allow-connect-http", "a new connection and a request, by HTTP", plain, Way.ABSOLUTE_FORM
-    ),
-    _connection_row(
         "allow-connect-image", "a new connection and a request, by CONNECT, from an image", image, Way.CONNECT
     ),
     _create_row("allow-lifecycle", "create, exec, delete with an allowlist", plain, "all"),
