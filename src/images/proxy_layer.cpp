@@ -10,6 +10,7 @@
 namespace sbx::images {
 namespace {
 
+constexpr const char* settings_name = "00sbx-proxy";
 constexpr std::size_t max_environment_bytes = 1 << 20;  // Beyond this: the file is left alone.
 
 // The directories that overlayfs merges at one path, topmost first.
@@ -41,8 +42,9 @@ sys::unique_fd make_subdirectory(sys::fd_view parent, const std::string& name) {
     return sys::open(parent, name, O_RDONLY | O_DIRECTORY);
 }
 
-sys::unique_fd make_file(sys::fd_view parent, const std::string& name, std::string_view content) {
-    sys::unique_fd file = sys::open(parent, name, O_WRONLY | O_CREAT | O_EXCL, 0644);
+sys::unique_fd make_file(sys::fd_view parent, const std::string& name, std::string_view content,
+                         mode_t mode = 0644) {
+    sys::unique_fd file = sys::open(parent, name, O_WRONLY | O_CREAT | O_EXCL, mode);
     sys::write_at(file, content, 0, name);
     return file;
 }
@@ -60,8 +62,7 @@ std::optional<shown_file> look_up(const merged_directory& parents, const std::st
     return std::nullopt;
 }
 
-void extend_environment(sys::fd_view made, const merged_directory& etc,
-                        const std::map<std::string, std::string, std::less<>>& variables) {
+void extend_environment(sys::fd_view made, const merged_directory& etc, const variable_map& variables) {
     const std::string name = "environment";
     const auto old = look_up(etc, name);
     if (old &&
@@ -81,10 +82,9 @@ void extend_environment(sys::fd_view made, const merged_directory& etc,
 }
 
 void configure_apt(sys::fd_view made, const merged_directory& etc, std::string_view url) {
-    const std::string name = "00sbx-proxy";
     const merged_directory apt = descend(etc, "apt");
     const merged_directory parts = descend(apt, "apt.conf.d");
-    if (parts.empty() || look_up(parts, name)) return;
+    if (parts.empty() || look_up(parts, settings_name)) return;
     std::string settings;
     for (const std::string_view scheme : {"http", "https"}) {
         settings += fmt::format("Acquire::{}::Proxy \"{}\";\n", scheme, url);
@@ -93,15 +93,29 @@ void configure_apt(sys::fd_view made, const merged_directory& etc, std::string_v
     }
     const sys::unique_fd made_apt = make_subdirectory(made, "apt");
     const sys::unique_fd made_parts = make_subdirectory(made_apt, "apt.conf.d");
-    make_file(made_parts, name, settings);
+    make_file(made_parts, settings_name, settings);
     take_after(made_parts, sys::status_of(parts.front()));
     take_after(made_apt, sys::status_of(apt.front()));
+}
+
+// Debian's sudo does not read /etc/environment. Where there is apt, it may be installed later.
+void configure_sudo(sys::fd_view made, const merged_directory& etc, const variable_map& variables) {
+    const std::string directory = "sudoers.d";
+    const merged_directory parts = descend(etc, directory);
+    if (parts.empty() ? look_up(etc, directory) || !look_up(etc, "apt")
+                      : look_up(parts, settings_name).has_value())
+        return;
+    std::string names;
+    for (const auto& [name, value] : variables) names += fmt::format("{}{}", names.empty() ? "" : " ", name);
+    const sys::unique_fd made_parts = make_subdirectory(made, directory);
+    make_file(made_parts, settings_name, fmt::format("Defaults env_keep += \"{}\"\n", names), 0440);
+    if (!parts.empty()) take_after(made_parts, sys::status_of(parts.front()));
 }
 
 }  // namespace
 
 void make_proxy_layer(const std::string& directory, std::span<const std::string> below, std::string_view url,
-                      const std::map<std::string, std::string, std::less<>>& variables) {
+                      const variable_map& variables) {
     merged_directory top;
     for (const std::string& path : below) top.push_back(sys::open(sys::working_directory, path, O_PATH));
     const merged_directory etc = descend(top, "etc");
@@ -110,6 +124,7 @@ void make_proxy_layer(const std::string& directory, std::span<const std::string>
         make_subdirectory(sys::open(sys::working_directory, directory, O_PATH), "etc");
     extend_environment(made, etc, variables);
     configure_apt(made, etc, url);
+    configure_sudo(made, etc, variables);
     take_after(made, sys::status_of(etc.front()));
 }
 

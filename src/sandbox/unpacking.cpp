@@ -7,6 +7,9 @@ constexpr std::size_t magic_bytes = 4;
 
 std::string decompressor_for(std::string_view first, const unpack_order& order) {
     if (order.is_gzip || first.starts_with("\x1f\x8b")) return "gzip";
+    if (first.starts_with("\xfd"
+                          "7zX"))
+        return "xz";
     return first.starts_with("\x28\xb5\x2f\xfd") ? "zstd" : "";
 }
 

@@ -57,8 +57,13 @@ void check_create(const api::json_fields& body, const sandbox::settings& chosen)
     check_c_strings(chosen.read_paths);
     check_c_strings(chosen.writable);
     // A policy is enforced or refused, never ignored.
-    require(text::equal_ignoring_case(body.text("network").value_or(chosen.image ? "none" : "all"),
-                                      api::name_of(chosen.network)));
+    const std::string_view usual_network = chosen.image ? R"({"allow":["*"]})" : R"("all")";
+    if (body.has_object("network")) {
+        require(chosen.network.allowed.as_given() == body.object("network").value().c_strings("allow"));
+    } else {
+        require(text::equal_ignoring_case(body.has("network") ? body.canonical("network") : usual_network,
+                                          api::json_of(chosen.network)));
+    }
     require(text::equal_ignoring_case(body.text("view").value_or(chosen.image ? "private" : "shared"),
                                       chosen.has_private_view() ? "private" : "shared"));
     require(chosen.image.value_or("") == body.text("image").value_or(""));

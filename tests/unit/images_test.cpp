@@ -68,7 +68,8 @@ TEST(ImageRecords, AllFieldsComeBack) {
                                 "sha256:0",
                                 12,
                                 {{"A=\"\n", "B="}, "ann:1", "/w"},
-                                {std::make_shared<images::layer>(images::layer{"0f", "sha256:1", 5})}};
+                                {std::make_shared<images::layer>(images::layer{"0f", "sha256:1", 5})},
+                                {}};
     const images::image got = images::from_record(images::to_record(written));
     EXPECT_EQ(std::tie(got.name, got.id, got.created_at_ms), std::tuple("a:1", "sha256:0", 12));
     EXPECT_EQ(std::tie(got.config.env, got.config.user, got.config.working_directory),

@@ -56,6 +56,7 @@ TEST(Wire, ASpawnArrivesWhole) {
 TEST(Wire, PoliciesArriveWhole) {
     const confine::policy sent{.uid = 9,
                                .network = confine::network_access::none,
+                               .proxy_port = 7,
                                .may_listen = true,
                                .readable = {"/r"},
                                .writable = {"/w"},

@@ -30,7 +30,7 @@ enum class compression : std::uint8_t { none, gzip };
 task<std::string> pack_archive(sandbox& box, const files::path& where, compression method,
                                std::function<task<>(std::string_view)> send);
 
-// gzip and zstd are also known by their first bytes. Returns the body's size.
+// gzip, zstd and xz are also known by their first bytes. Returns the body's size.
 task<std::uint64_t> unpack_archive(sandbox& box, const files::path& where, compression method,
                                    io::byte_source& body);
 

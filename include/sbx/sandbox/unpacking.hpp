@@ -22,7 +22,7 @@ struct unpacked {
     std::optional<std::string> complaint;  // If it failed.
 };
 
-// The body goes through gzip or zstd if it needs to, then through the filter, then to tar.
+// The body goes through gzip, zstd or xz if it needs to, then through the filter, then to tar.
 task<unpacked> run_tar(sandbox& box, const unpack_order& order, files::tar_filter& filter);
 
 }  // namespace sbx::sandbox

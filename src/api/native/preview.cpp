@@ -87,11 +87,11 @@ private:
 
     task<> open_link(const std::vector<std::string>& links, const std::string& target) {
         const auto [value, expiry] = latest_of(links);
-        request_.add_field(
-            "Set-Cookie",
-            fmt::format("{}={}; Path=/; Max-Age={}; HttpOnly; SameSite=Lax{}", site_.cookie_name(), value,
-                        std::chrono::ceil<std::chrono::seconds>(expiry - system_clock::now()).count(),
-                        host_.links->domain().has_tls ? "; Secure" : ""));
+        request_.add_field("Set-Cookie",
+                           fmt::format("{}={}; Path=/; Max-Age={}; HttpOnly; SameSite=Lax{}",
+                                       site_.cookie_name(), value,
+                                       std::max<std::int64_t>((expiry - system_clock::now()) / 1s, 1),
+                                       host_.links->domain().has_tls ? "; Secure" : ""));
         // Whole, because a path that starts with two slashes would name another host.
         request_.add_field("Location", site_.origin() + (target.starts_with('/') ? target : "/"));
         request_.add_field("Cache-Control", "no-store");

@@ -98,6 +98,8 @@ void edit_for_browser(http::head& answer, const preview_site& site) {
     std::erase_if(answer.fields, [&](const http::field& one) {
         return is_named(one, "Set-Cookie") && is_our_cookie(one.value);
     });
+    // Over plain HTTP, browsers do not say which page wants a script or an image. This makes them drop it.
+    answer.set("Cross-Origin-Resource-Policy", "same-origin");
     for (http::field& one : answer.fields) {
         if (is_named(one, "Set-Cookie")) one.value = without_domain(one.value);
         if (is_named(one, "Location")) one.value = turned_back(std::move(one.value), site);
