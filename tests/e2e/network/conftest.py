@@ -1,13 +1,17 @@
+import contextlib
 import functools
 import json
 
 import pytest
 from support.images import add_image, busybox_layer, require_image_host
+from support.machine import Machine, private_network
 from support.outside import Outside
 from support.pool import KERNEL_ABI
-from support.server import require_namespaces
+from support.server import Server, require_namespaces
 
-CREATE_FIELDS = {"image": {"image": "busybox"}, "view": {"view": "private"}, "plain": {}}
+pytest.register_assert_rewrite("network.egress")
+
+from .egress import CREATE_FIELDS, Site  # noqa: E402
 
 
 def pytest_runtest_setup(item):
@@ -62,3 +66,22 @@ def sandbox(kind, machine, start_server, server_options):
         return start_server(**server_options | {"env": server_options["env"] | setting}).box()
 
     return make
+
+
+@pytest.fixture(scope="module")
+def shared_site():
+    with private_network(), contextlib.closing(Machine()) as machine:
+        machine.store, machine.homes = "/dev/shm/store", "/dev/shm/homes"
+        machine.boot()
+        pool = Server(machine, "pool", env={"SBX_BIND": "::"}, nofile=4096)
+        with Outside() as far_side, contextlib.closing(pool):
+            far_side.resolve_for(machine)
+            yield Site(pool.start(), far_side)
+
+
+@pytest.fixture
+def site(shared_site):
+    """A pool with no sandbox, and its outside, which the tests of a file share. Not with `machine`."""
+    shared_site.dns.asked.clear()
+    yield shared_site
+    shared_site.server.client.delete("/v1/sandboxes").ok()

@@ -3,6 +3,7 @@
 import collections
 import ipaddress
 import struct
+import threading
 
 A, AAAA = 1, 28
 NO_SUCH_NAME = 3
@@ -24,6 +25,7 @@ class NameServer:
         self.socket, self.asked = udp_socket, []
         self._answers, self._held = {}, {}
         self._look_ups = collections.Counter()
+        self._lock = threading.Lock()
 
     def set(self, name, *answers):
         """Each answer is an address or a list of them, for one look-up. The last one stays."""
@@ -35,18 +37,19 @@ class NameServer:
         self._held[name] = []
 
     def release(self, name):
-        for query, peer in self._held.pop(name):
-            self.socket.sendto(self._answer(query), peer)
+        with self._lock:
+            for query, peer in self._held.pop(name):
+                self.socket.sendto(self._answer(query), peer)
 
     def serve_one(self):
         query, peer = self.socket.recvfrom(512)
         name = _question(query)[0]
-        if (waiting := self._held.get(name)) is not None:
-            waiting.append((query, peer))
+        with self._lock:
             self.asked.append(name)
-        else:
-            self.asked.append(name)
-            self.socket.sendto(self._answer(query), peer)
+            if name in self._held:
+                self._held[name].append((query, peer))
+            else:
+                self.socket.sendto(self._answer(query), peer)
 
     def _answer(self, query):
         name, kind, end = _question(query)

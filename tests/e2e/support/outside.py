@@ -73,7 +73,8 @@ def _describe(ether_type, data):
     return Packet(protocol, str(ipaddress.ip_address(destination)), port)
 
 
-def _ip(commands, **options):
+def ip(commands, **options):
+    """Runs lines of iproute2 in this thread's network."""
     done = subprocess.run(
         ["ip", "-batch", "-"],
         input=commands,
@@ -109,9 +110,9 @@ class Outside(contextlib.ExitStack):
             self._namespace = self.enter_context(open("/proc/thread-self/ns/net"))
         descriptor = self._namespace.fileno()
         pair = f"link add near type veth peer name far netns /proc/self/fd/{descriptor}"
-        _ip(pair + _SILENT_LINK.format("near") + _NEAR, pass_fds=[descriptor])
+        ip(pair + _SILENT_LINK.format("near") + _NEAR, pass_fds=[descriptor])
         with self.entered():
-            _ip(_SILENT_LINK.format("far") + _FAR)
+            ip(_SILENT_LINK.format("far") + _FAR)
             udp = self.enter_context(socket.socket(type=socket.SOCK_DGRAM))
         udp.bind((NAME_SERVER, 53))
         self.dns = NameServer(udp)
