@@ -1,10 +1,11 @@
 """Asks for links, and sends what a browser would send to their hosts."""
 
+import socket
 from functools import cached_property
 from urllib.parse import parse_qs, urlsplit
 
 from support.client import Client
-from support.web import PORT
+from support.web import PORT, HttpBackend, listen
 from websockets.sync.client import connect
 
 
@@ -12,6 +13,14 @@ def attributes(set_cookie):
     """Those of a Set-Cookie value, by lower-case name."""
     pairs = (part.partition("=") for part in set_cookie.split(";")[1:])
     return {name.strip().lower(): value.strip() for name, _, value in pairs}
+
+
+def start_app(box):
+    """A server in the sandbox that describes each request back."""
+    listener = listen(box)
+    if listener.family != socket.AF_UNIX:  # Or each answer's body waits 40 ms for an ACK of its head.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return HttpBackend(listener)
 
 
 class Link:

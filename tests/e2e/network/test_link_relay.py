@@ -1,23 +1,34 @@
 """Links: what passes between a browser and the app, and what is changed on the way."""
 
+import contextlib
 import hashlib
 import json
 import random
 
 import pytest
 from support import MIB
-from support.marks import dedicated_only
+from support.machine import Machine, private_network
+from support.server import Server
 from support.web import PORT, HttpBackend, listen, websocket_backend
 from websockets.exceptions import InvalidStatus
 
-from .links import Link, attributes
+from .links import Link, attributes, start_app
 
 LOCAL = f"localhost:{PORT}"
 
 
+@pytest.fixture(scope="module", params=["dedicated", "pool"])
+def server(request):
+    """These tests leave nothing behind in a server, so they share one."""
+    with private_network(), contextlib.closing(Machine()) as machine:
+        machine.boot()
+        with contextlib.closing(Server(machine, request.param)) as running:
+            yield running.start()
+
+
 @pytest.fixture
 def app(box):
-    with HttpBackend(listen(box)) as running:
+    with start_app(box) as running:
         yield running
 
 
@@ -124,6 +135,11 @@ def test_a_foreign_page_may_lead_to_the_app_but_not_load_from_it(link, app):
         link.visit("/", navigation).ok()
 
 
+def test_answers_tell_the_browser_to_keep_them_from_other_pages(link, app):
+    # To a plain http:// host outside localhost, a browser sends no Sec-Fetch headers.
+    assert link.visit().headers.get_all("Cross-Origin-Resource-Policy") == ["same-origin"]
+
+
 def test_the_apps_cookies_stay_on_its_host(link, app):
     for domain in ("Domain=localhost", "domain=.localhost", "DOMAIN=localhost", "\tdOmAiN = localhost"):
         lines = [f"a=1; {domain}; Path=/x; HttpOnly", f"b=2;{domain}", f"c=3; {domain}; {domain}; Secure"]
@@ -174,7 +190,7 @@ def test_large_bodies_pass_whole_in_both_directions(link, app):
     assert link.visit("/script").body == data
 
 
-@dedicated_only
+@pytest.mark.parametrize("server", ["dedicated"], indirect=True)
 def test_an_app_on_the_ipv6_loopback_is_reached(box, link):
     link.visit().error(502)
     with HttpBackend(listen(box, address="::1")):

@@ -8,18 +8,18 @@ from urllib.parse import urljoin, urlsplit
 import pytest
 from support.marks import dedicated_only, pool_only
 from support.pool import delete
-from support.web import PORT, HttpBackend, listen, websocket_backend
+from support.web import PORT, listen, websocket_backend
 from support.wire import USABLE_MODES
 from websockets.exceptions import ConnectionClosed
 
-from .links import Link, attributes
+from .links import Link, attributes, start_app
 
 WEEK = 604_800
 
 
 @pytest.fixture
 def app(box):
-    with HttpBackend(listen(box)) as running:
+    with start_app(box) as running:
         yield running
 
 
@@ -264,7 +264,7 @@ def test_the_domain_is_a_setting(start_server, mode, setting, scheme, domain):
     cookie = opened.headers["Set-Cookie"]
     assert ("secure" in attributes(cookie)) == cookie.startswith("__Host-") == (scheme == "https")
 
-    with HttpBackend(listen(box)) as app:
+    with start_app(box) as app:
         seen = link.visit("/", {"Origin": link.origin}).ok()["headers"]
         assert (seen["x-forwarded-proto"], seen["x-forwarded-host"]) == (scheme, link.host)
         assert seen["origin"] == f"http://localhost:{PORT}" and "cookie" not in seen
@@ -297,7 +297,7 @@ def test_a_bad_domain_stops_the_start(start_server):
 def test_links_work_on_a_server_without_a_token(start_server, mode):
     box = start_server(mode, env={"SBX_TOKEN": None, "SBX_BIND": None}, flags=["--allow-no-auth"]).box()
     link = Link(box)
-    with HttpBackend(listen(box)) as app:
+    with start_app(box) as app:
         link.ask().error(403)
         assert_refused(link, f"{link.expiry + 1}.{link.signature}", link.host)
         link.visit("/", {"Origin": "http://page.test"}).error(403)
