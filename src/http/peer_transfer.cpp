@@ -63,7 +63,9 @@ task<> peer::forward(peer& to, std::uint64_t& remaining, bool may_idle) {
         const sys::progress moved =
             shared_pipe().socket_to_socket(io::view_of(socket_), io::view_of(to.socket_), remaining, unsent);
         remaining -= moved.bytes;
+        forwarded_ += moved.bytes;
         gone_ = moved.status == sys::progress::state::source_ended;
+        broken_ = moved.by_error;
         if (!unsent.empty()) co_await to.write(unsent);
     }
 }
@@ -80,7 +82,11 @@ task<> peer::tunnel(peer& to) {
     co_await to.write(early);
     std::uint64_t remaining = std::numeric_limits<std::uint64_t>::max();
     co_await forward(to, remaining, true);
-    to.stop_writing();
+    if (!broken_) co_return to.stop_writing();
+    // A reset would destroy what has not left yet.
+    for (const io::deadline give_up = io::after(10s); to.unsent_bytes() > 0 && io::clock::now() < give_up;)
+        co_await io::sleep_for(5ms);
+    to.abort();
 }
 
 }  // namespace sbx::http

@@ -1,6 +1,7 @@
 #include "sbx/http/relay.hpp"
 
 #include "sbx/http/serializer.hpp"
+#include "sbx/sys/log.hpp"
 #include "sbx/text/strings.hpp"
 
 #include <algorithm>
@@ -60,6 +61,41 @@ task<> until_backend_closes(task<> sending) try {
 } catch (const sys::failure& error) {
     if (error.kind() != sys::cause::unreachable) throw;
 }
+
+// Each direction runs to its own end, as over plain TCP.
+class two_way_tunnel {
+public:
+    explicit two_way_tunnel(std::array<peer*, 2> ends) : ends_{ends} {}
+
+    task<> run() {
+        co_await io::for_each_index(2, 2,
+                                    [this](std::size_t i) { return pass(*ends_.at(i), *ends_.at(1 - i)); });
+    }
+
+private:
+    task<> pass(peer& from, peer& to) {
+        // A client that has given up looks like one that has only closed its side.
+        constexpr auto half_closed_idle_timeout = 5min;
+        try {
+            co_await from.tunnel(to);
+        } catch (const sys::failure& error) {
+            log::debug("tunnel: {}", error.what());  // What `to` has sent may still be on its way.
+        }
+        --open_directions_;
+        changed_.notify();
+        for (std::optional<std::uint64_t> seen; open_directions_ > 0;) {
+            if (std::exchange(seen, to.bytes_forwarded()) == to.bytes_forwarded()) {
+                from.abort();
+                co_return to.abort();
+            }
+            co_await changed_.wait(io::after(half_closed_idle_timeout));
+        }
+    }
+
+    std::array<peer*, 2> ends_;
+    int open_directions_ = 2;
+    io::event changed_;
+};
 
 }  // namespace
 
@@ -163,31 +199,32 @@ task<> relay::return_answer() {
 }
 
 task<> relay::upgrade(head answer) {
-    const peer& backend = *link_.backend;
+    peer& backend = *link_.backend;
     if (!offers_websocket(exchange_.request()) ||
         !is_one_of(backend.last_head().find("Upgrade").value_or(""), {"websocket"}) ||
         link_.client.has_unread_body()) {
         sys::fail(sys::cause::unreachable, "the backend switched to a protocol that it was not offered");
     }
     add_upgrade(answer);
-    co_await tunnel(std::move(answer));
+    co_await begin_tunnel(std::move(answer));
+    // WebSocket has no half-close, so it is over when the backend's side is.
+    co_await io::alongside(backend.tunnel(link_.client), until_backend_closes(link_.client.tunnel(backend)));
 }
 
 task<> relay::run_tunnel() {
     if (link_.client.has_unread_body()) sys::fail_invalid("malformed HTTP: CONNECT has no body");
     link_.backend.reset();
     link_.backend = std::make_unique<peer>(co_await to_.connect(), peer::role::backend);
-    co_await tunnel({.status = 200});
+    co_await begin_tunnel({.status = 200});
+    co_await two_way_tunnel{{&link_.client, link_.backend.get()}}.run();
 }
 
-task<> relay::tunnel(head answer) {
-    peer& backend = *link_.backend;
+task<> relay::begin_tunnel(head answer) {
     link_.watch_from(io::never);  // The backend may have more to say to a client that has closed its side.
     link_.closing = true;
     exchange_.status_ = answer.status;
     const std::string bytes = serialize(answer);
     co_await link_.client.write(bytes);
-    co_await io::alongside(backend.tunnel(link_.client), until_backend_closes(link_.client.tunnel(backend)));
 }
 
 }  // namespace sbx::http

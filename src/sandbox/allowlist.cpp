@@ -31,7 +31,8 @@ host_and_port split_port(std::string_view given) {
     if (has_port)
         parts.port = text::parse_integer<std::uint16_t>(std::string_view{text}.substr(colon + 1)).value_or(0);
     if (has_port && parts.port == 0) sys::fail_invalid("its port must be from 1 to 65535");
-    if (parts.host.ends_with('.')) parts.host.pop_back();
+    // `*.` is more likely a template with an empty domain than a wish for everything.
+    if (parts.host.ends_with('.') && parts.host != "*.") parts.host.pop_back();
     return parts;
 }
 

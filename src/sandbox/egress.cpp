@@ -8,11 +8,38 @@
 namespace sbx::sandbox {
 namespace {
 
-constexpr std::size_t max_denied = 20;           // Beyond this: the oldest is forgotten.
-constexpr std::size_t max_pending_lookups = 32;  // Beyond this: wait, and then `exhausted`.
+constexpr std::size_t max_denied = 20;  // Beyond this: the oldest is forgotten.
 constexpr auto patience_for_lookups = 10s;
-constexpr auto timeout_with_last_address = 30s;
-constexpr auto timeout_with_another_address = 3s;
+
+// For one sandbox. Beyond this: wait, and then `exhausted`. Each takes a thread, which counts against the
+// host's limit on processes.
+std::size_t max_pending_lookups(const egress_host& host) {
+    return host.pending_lookups < 256 ? 32 : 2;
+}
+
+std::vector<io::address> judged_own_addresses() {
+    std::vector<io::address> own = io::own_addresses();
+    std::ranges::transform(own, own.begin(), judged_as);
+    return own;
+}
+
+// One address that drops packets must not hide the next, nor a slow one be given up for one that fails at
+// once.
+task<std::optional<io::socket>> connect_to_any(std::vector<io::address> untried, std::uint16_t port) {
+    for (const auto timeout : {3s, 30s}) {
+        for (const io::address& one : std::exchange(untried, {})) {
+            const io::endpoint to{one, port};
+            sys::unique_fd made = sys::try_stream_socket(to.protocol().family());
+            if (!made && errno == EAFNOSUPPORT) continue;
+            sys::check(made.raw(), "make a socket");
+            sys::keep_alive(made);
+            const io::deadline give_up = io::after(timeout);
+            if (auto socket = co_await io::connect(std::move(made), to, timeout)) co_return socket;
+            if (io::clock::now() >= give_up) untried.push_back(one);
+        }
+    }
+    co_return std::nullopt;
+}
 
 }  // namespace
 
@@ -71,9 +98,8 @@ task<> egress::run_lookup(std::shared_ptr<egress> self, egress_target wanted, st
     try {
         co_await io::offload(
             [&] {
-                into->addresses = wanted.number ? std::vector{*wanted.number} : io::resolve(wanted.host);
-                into->of_host = io::own_addresses();
-                std::ranges::transform(into->of_host, into->of_host.begin(), judged_as);
+                into->addresses = io::resolve(wanted.host);
+                into->of_host = judged_own_addresses();
             },
             io::lane::lookups);
     } catch (...) {
@@ -81,19 +107,27 @@ task<> egress::run_lookup(std::shared_ptr<egress> self, egress_target wanted, st
     }
     into->is_done = true;
     self->pending_.erase(wanted.host);
+    --self->host_.pending_lookups;
     self->looked_up_.notify();
 }
 
 task<std::shared_ptr<const egress::lookup>> egress::look_up(const egress_target& wanted) {
+    if (wanted.number) {
+        co_return std::make_shared<lookup>(
+            lookup{.addresses = {*wanted.number}, .of_host = co_await io::offload(judged_own_addresses)});
+    }
     const auto has_room = [&] {
-        return pending_.size() < max_pending_lookups || pending_.contains(wanted.host);
+        return pending_.size() < max_pending_lookups(host_) || pending_.contains(wanted.host);
     };
     if (!co_await looked_up_.wait_for(has_room, io::after(patience_for_lookups)))
-        sys::fail(sys::cause::exhausted,
-                  fmt::format("too many names are being looked up: the limit is {}", max_pending_lookups));
+        sys::fail(sys::cause::exhausted, fmt::format("too many names are being looked up: the limit is {}",
+                                                     max_pending_lookups(host_)));
     const auto [entry, is_new] = pending_.try_emplace(wanted.host, std::make_shared<lookup>());
     const std::shared_ptr<lookup> found = entry->second;
-    if (is_new) io::spawn("lookup", run_lookup(shared_from_this(), wanted, found));
+    if (is_new) {
+        ++host_.pending_lookups;
+        io::spawn("lookup", run_lookup(shared_from_this(), wanted, found));
+    }
     co_await looked_up_.wait_for([&] { return found->is_done; });
     if (found->failure) std::rethrow_exception(found->failure);
     co_return found;
@@ -123,16 +157,7 @@ task<io::socket> egress::connect(egress_target wanted) {
     std::vector<io::address> checked = known->addresses;
     std::erase_if(checked, [&](const io::address& found) { return !may_reach(wanted, found, *known); });
     if (checked.empty()) deny(wanted, "it is at an address that no rule of its network allows");
-    for (const io::address& found : checked) {
-        const io::endpoint to{found, wanted.port};
-        sys::unique_fd made = sys::try_stream_socket(to.protocol().family());
-        if (!made && errno == EAFNOSUPPORT) continue;
-        sys::check(made.raw(), "make a socket");
-        sys::keep_alive(made);
-        const auto timeout =
-            &found == &checked.back() ? timeout_with_last_address : timeout_with_another_address;
-        if (auto socket = co_await io::connect(std::move(made), to, timeout)) co_return *std::move(socket);
-    }
+    if (auto socket = co_await connect_to_any(std::move(checked), wanted.port)) co_return *std::move(socket);
     sys::fail(sys::cause::unreachable, fmt::format("cannot reach {}: nothing answers there", wanted.shown()));
 }
 

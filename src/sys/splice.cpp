@@ -18,7 +18,8 @@ progress splice_pipe::fill(fd_view socket, std::size_t limit) {
     const ssize_t got = ::splice(socket.raw, nullptr, ends_.write.raw(), nullptr,
                                  std::min(limit, large_pipe_bytes), SPLICE_F_NONBLOCK);
     if (got > 0) return {static_cast<std::size_t>(got), progress::state::more};
-    return {0, got < 0 && errno == EAGAIN ? progress::state::blocked : progress::state::source_ended};
+    if (got < 0 && errno == EAGAIN) return {0, progress::state::blocked};
+    return {0, progress::state::source_ended, got < 0};
 }
 
 std::string splice_pipe::pour(fd_view to, off_t* position, std::size_t held) {

@@ -48,8 +48,9 @@ public:
     task<> splice_body(sys::fd_view file, std::uint64_t offset, std::string_view name);
     task<> splice_body(peer& to);
 
-    // Passes on every byte until the end of the stream.
+    // Passes on every byte, and then the end of the stream: a reset as a reset.
     task<> tunnel(peer& to);
+    std::uint64_t bytes_forwarded() const noexcept { return forwarded_; }
 
     task<> write(std::string_view first, std::string_view second = {});
 
@@ -95,6 +96,7 @@ private:
     head head_;
     std::unique_ptr<parser> parser_;
     std::uint64_t body_left_ = 0;
+    std::uint64_t forwarded_ = 0;
     bool body_done_ = true;
     bool gone_ = false;
     bool broken_ = false;  // It went with an error, not an orderly close.

@@ -33,7 +33,7 @@ private:
     task<bool> read_answer_head();
     task<> return_answer();
     task<> upgrade(head answer);
-    task<> tunnel(head answer);
+    task<> begin_tunnel(head answer);
 
     exchange& exchange_;
     connection& link_;

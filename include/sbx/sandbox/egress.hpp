@@ -22,6 +22,7 @@ struct egress_host {
     std::uint16_t server_port = 0;
     std::function<std::unique_ptr<proxy>(io::acceptor, std::shared_ptr<egress>)> make_proxy;
     std::set<std::uint16_t> proxy_ports;  // On the host's loopback.
+    std::size_t pending_lookups = 0;
 };
 
 std::string proxy_url(std::uint16_t port);

@@ -14,6 +14,7 @@ struct progress {
     enum class state : std::uint8_t { more, blocked, source_ended };
     std::size_t bytes = 0;
     state status = state::more;
+    bool by_error = false;  // With `source_ended`: it was reset, say, and not closed.
 };
 
 // The pipe that splice needs in the middle. It is empty between calls.

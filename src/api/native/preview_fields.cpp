@@ -71,9 +71,11 @@ std::vector<std::string> link_cookies(const http::head& request, const preview_s
 }
 
 bool is_from_another_page(const http::head& request, const preview_site& site) {
-    if (const auto origin = request.find("Origin")) return !site.is_own(*origin);
-    // A plain GET, as for a script or an image, has no Origin.
     const std::string_view from = request.find("Sec-Fetch-Site").value_or("none");
+    // Under `Referrer-Policy: no-referrer`, a page's own form has the Origin `null`.
+    if (const auto origin = request.find("Origin"))
+        return !site.is_own(*origin) && (*origin != "null" || from != "same-origin");
+    // A plain GET, as for a script or an image, has no Origin.
     return from != "none" && from != "same-origin" && request.find("Sec-Fetch-Mode") != "navigate";
 }
 
