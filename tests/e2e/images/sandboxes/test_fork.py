@@ -35,7 +35,7 @@ EDITS = r"""
     echo text > plain; ln plain replaced/hard; ln -s /etc/passwd link; mkfifo pipe
     echo odd > "$(printf '\377 \n.')"
     echo run > tool; chown 65535:7 tool; chmod 6751 tool; chown -h app link; chown app:staff replaced
-    echo none > locked; chmod 0 locked; probe try 'setxattr plain user.note kept'
+    echo none > locked; chmod 0 locked; chmod 751 /; chown 7:8 /; probe try 'setxattr plain user.note kept'
 """
 
 
@@ -53,6 +53,7 @@ def test_forks_and_snapshots_have_exactly_the_sources_files(start_pool, machine,
     for box in (*copies, server.box(image="saved"), source):
         assert walk(box, "/t") == before
         assert box.sh("stat -c '%h %i' /t/plain /t/replaced/hard | uniq | cut -c1") == "2\n"
+        assert box.sh("stat -c '%a %u:%g' /") == "751 7:8\n"
         assert attempt(box, "getxattr /t/plain user.note") == "ok"
 
 
