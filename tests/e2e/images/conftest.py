@@ -1,6 +1,8 @@
 import pytest
 from support.images import add_image, assert_gives_images, busybox_layer, require_image_host
 
+pytest.register_assert_rewrite("images.store_checks")
+
 
 def pytest_runtest_setup(item):
     require_image_host()

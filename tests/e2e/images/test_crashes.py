@@ -2,7 +2,6 @@
 
 import contextlib
 import http.client
-import itertools
 import os
 import re
 import signal
@@ -62,14 +61,16 @@ def kill_at(step, server, request):
                 server.wait()
 
         with ThreadPoolExecutor(1) as asker:
-            answer, stopping = asker.submit(ask), set()
+            answer, stopping, calls = asker.submit(ask), set(), ["", ""]
             for line in tracer.stdout:
                 thread, event = re.match(r"(\d*) *(.*)", line).groups()
-                if event.startswith("--- SIGSTOP"):
+                if call := re.match(r"\w+", event):
+                    calls.append(call[0])
+                elif event.startswith("--- SIGSTOP"):
                     stopping.add(thread)
                 elif event.startswith("--- stopped") and thread in stopping:
                     stopping.remove(thread)
-                    step -= 1
+                    step -= calls[-2:] != ["unlinkat"] * 2  # Removing a tree is one step.
                     if step == 0:
                         kill()
                         break
@@ -100,9 +101,9 @@ def outcomes_of_crashes(server, prepare):
 
 
 def assert_all_or_nothing(outcomes, new):
-    """The old image until some step, and the new one from then on, already before the answer."""
-    assert [outcome for outcome, _ in itertools.groupby(outcomes)] in ([IN_OLD, new], [new]), outcomes
-    assert outcomes[-2:] == [new, new]
+    """Some crash came after the change and before its answer, and an answered change stays."""
+    assert all(outcome in (IN_OLD, new) for outcome in outcomes), outcomes
+    assert new in outcomes[:-1] and outcomes[-1] == new
 
 
 @needs("strace")

@@ -112,11 +112,14 @@ def test_a_failed_pull_says_why_and_keeps_the_earlier_image(server, registry):
     blob = registry.blob(digest(compress(other, "gzip")))
     blob.write_bytes(blob.read_bytes()[:4] + b"\1" + blob.read_bytes()[5:])  # Gzip's time stamp.
     assert "digest" in failure(server, damaged)["error"].lower()
+    assert image_contents(server, "task") == CONTENTS
 
+
+@pytest.mark.release_check  # Skopeo tries again for three seconds.
+def test_a_registry_that_is_down_is_an_error(server):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         assert "refused" in failure(server, f"docker://127.0.0.1:{closed.getsockname()[1]}/task")["error"]
-    assert image_contents(server, "task") == CONTENTS
 
 
 def test_only_a_registry_is_a_source(server, machine):

@@ -69,20 +69,20 @@ def check(machine, *wrapper):
 
 
 def test_the_store_is_laid_out_as_documented(server, machine):
-    upper = tar(whiteout("data/a"), opaque("etc"), file("owned", "text", uid=7, gid=8))
-    archive = oci_archive([LAYER, upper], Env=["A=1"], User="7", WorkingDir="/etc")
+    upper = tar(whiteout("data/a"), opaque("opt"), file("owned", "text", uid=7, gid=8))
+    archive = oci_archive([LAYER, upper], Env=["A=1"], User="7", WorkingDir="/data")
     entry = add_image(server, "docker.io/library/task:latest", archive)
     assert (store_path(machine) / "format").read_text() == "1\n"
     record = json.loads(record_path(machine, "task").read_text())
     layers = record.pop("layers")
-    settings = {"env": ["A=1"], "user": "7", "working_dir": "/etc"}
+    settings = {"env": ["A=1"], "user": "7", "working_dir": "/data"}
     assert record == {key: entry[key] for key in ("name", "id", "created_at_ms")} | settings
     assert [(layer["digest"], layer["size"]) for layer in layers] == [(digest(LAYER), 1), (digest(upper), 4)]
 
-    top = layer_path(machine, "task")
+    top = store_path(machine) / "layers" / layers[-1]["directory"]
     deleted, owned = (top / "data/a").lstat(), (top / "owned").stat()
     assert stat.S_ISCHR(deleted.st_mode) and deleted.st_rdev == 0
-    assert attributes(top / "etc") == {"trusted.overlay.opaque": b"y"} and not os.listdir(top / "etc")
+    assert attributes(top / "opt") == {"trusted.overlay.opaque": b"y"} and not os.listdir(top / "opt")
     assert (owned.st_uid, owned.st_gid) == (7, 8)
 
 
@@ -227,10 +227,11 @@ def test_a_second_server_leaves_the_store_to_the_first(start_pool, start_server,
     server = start_pool(env={"SBX_UID_RANGE": f"{first}-{first + 99}"})
     add_image(server, "task", LAYER)
     box = server.box(image="task")
+    box.write("/data/b", "b")
     apart = {"SBX_HOMES_DIR": f"{machine.homes}-2", "SBX_UID_RANGE": f"{first + 100}-{first + 199}"}
     with store_unchanged(machine):
         assert "another server" in why_no_images(start_server("pool", env=apart))
-    assert contents(box) == {"a": "a"}
+    assert contents(box) == {"a": "a", "b": "b"}
 
 
 def test_check_does_not_disturb_a_store_in_use(box, machine):
