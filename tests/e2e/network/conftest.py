@@ -7,11 +7,11 @@ from support.images import add_image, busybox_layer, require_image_host
 from support.machine import Machine, private_network
 from support.outside import Outside
 from support.pool import KERNEL_ABI
-from support.server import Server, require_namespaces
+from support.server import Server
 
 pytest.register_assert_rewrite("network.egress")
 
-from .egress import CREATE_FIELDS, Site  # noqa: E402
+from .egress import CREATE_FIELDS, Site, require_private_view  # noqa: E402
 
 
 def pytest_runtest_setup(item):
@@ -49,7 +49,7 @@ def sandbox(kind, machine, start_server, server_options):
     @functools.cache
     def pool():
         if kind == "view":
-            require_namespaces("a private view")
+            require_private_view()
         if kind == "image":
             require_image_host()
             machine.store = "/dev/shm/store"  # An add syncs the store's disk.

@@ -13,6 +13,7 @@ import pytest
 from support.client import RawConnection
 from support.images import add_image, busybox_layer, require_image_host
 from support.outside import in_network
+from support.server import require_namespaces
 from support.wire import PROMPTLY
 
 CREATE_FIELDS = {"image": {"image": "busybox"}, "view": {"view": "private"}, "plain": {}}
@@ -23,6 +24,12 @@ pool_kinds = pytest.mark.parametrize("kind", list(CREATE_FIELDS))
 
 def allow(*rules):
     return {"allow": list(rules)}
+
+
+def require_private_view():
+    require_namespaces("the private view")
+    if os.environ.get("SBX_TEST_CAPS"):
+        pytest.skip("the private view needs more capabilities than SBX_TEST_CAPS leaves")
 
 
 def greet(connection):
@@ -44,6 +51,8 @@ class Site:
             outside.serve(port, greet)
 
     def fields(self, kind):
+        if kind == "view":
+            require_private_view()
         if kind == "image" and not self._has_image:
             require_image_host()
             add_image(self.server, "busybox", busybox_layer())

@@ -1,5 +1,5 @@
-// Tries to reach an address without the proxy. Each argument is "WAY ADDRESS PORT", and gets one line: "ok", or the
-// name of the errno. It is static, so that it runs in an image too.
+// Tries to reach an address without the proxy. Each argument is "WAY ADDRESS PORT", and gets one line: "ok",
+// or the name of the errno. It is static, so that it runs in an image too.
 #define _GNU_SOURCE
 #include <arpa/inet.h>
 #include <errno.h>
@@ -14,9 +14,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-enum { mptcp = 262, patience_ms = 30 };  // A veth answers within the call; only a lost packet waits this long.
+enum { mptcp = 262, patience_ms = 30 };  // A veth answers within the call; only a lost packet waits.
 
-static const long high_bit = 1L << 32;  // The kernel ignores it in an int argument, so a filter has to as well.
+static const long high_bit = 1L << 32;  // The kernel ignores it in an int argument, so a filter must too.
 static const char echo_request[8] = {8, 0, (char)0xf7, (char)0xff};
 static union {
     struct sockaddr any;
@@ -103,7 +103,8 @@ int main(int argc, char** argv) {
         const int v6 = strchr(address, ':') != NULL;
         to.any.sa_family = v6 ? AF_INET6 : AF_INET;
         to.v4.sin_port = htons(port);
-        if (inet_pton(to.any.sa_family, address, v6 ? (void*)&to.v6.sin6_addr : &to.v4.sin_addr) != 1) return 2;
+        void* const number = v6 ? (void*)&to.v6.sin6_addr : &to.v4.sin_addr;
+        if (inet_pton(to.any.sa_family, address, number) != 1) return 2;
         puts(attempt(way) < 0 ? strerrorname_np(errno) : "ok");
     }
 }

@@ -110,6 +110,7 @@ def test_the_far_end_can_half_close(site, proxy):
     site.outside.serve(7002, speak_then_listen)
     with proxy.tunnel("one.test:7002") as tunnel:
         assert tunnel.reader.read() == b"all from me"
+        assert proxy.reach("two.test:443") == OTHER_PUBLIC  # By now the server has acted on the close.
         tunnel.send(b"a late reply")
     assert heard.get(timeout=5) == b"a late reply"
 

@@ -28,7 +28,7 @@ BAD_RULES = [
         "example.test:-1",
         ":443",
     ),
-    *("*example.test", "www.*.test", "example.*", "**", "*.*.test", "bücher.test", "a" * 64 + ".test"),
+    *("*example.test", "www.*.test", "example.*", "**", "*.", "*.*.test", "bücher.test", "a" * 64 + ".test"),
     *("10.0.0.0/33", "10.0.0.0/", "10.0.0.0/-1", "[::1", "[fd00::]/129", "[example.test]", "example.test/8"),
 ]
 OLD_KERNEL = {"SBX_MAX_LANDLOCK_ABI": 3, "SBX_MIN_LANDLOCK_ABI": 3}

@@ -83,6 +83,8 @@ def ip(commands, **options):
         env={"PATH": SYSTEM_PATH},
         **options,
     )
+    if "Unknown device type" in done.stderr:
+        pytest.skip("this kernel has no veth")
     assert done.returncode == 0, done.stderr
 
 
