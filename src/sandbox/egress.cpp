@@ -1,6 +1,7 @@
 #include "sbx/sandbox/egress.hpp"
 
 #include "sbx/io/workers.hpp"
+#include "sbx/sandbox/ports.hpp"
 #include "sbx/sys/socket.hpp"
 
 #include <algorithm>
@@ -72,6 +73,13 @@ std::shared_ptr<egress> egress::open(egress_host& host, const network_choice& wa
     made->proxy_ = host.make_proxy(std::move(port.socket), made);
     host.proxy_ports.insert(policy.proxy_port);
     return made;
+}
+
+void egress::attach(const std::shared_ptr<process::keeper_slot>& keeper) {
+    attached_ = keeper;
+    keeper->on_proxy_listener = [self = shared_from_this()](sys::unique_fd listener) {
+        self->serve(std::move(listener));
+    };
 }
 
 void egress::serve(sys::unique_fd listener) {
@@ -148,7 +156,17 @@ void egress::deny(const egress_target& wanted, std::string_view why) {
     sys::fail(sys::cause::unauthorized, fmt::format("the sandbox may not reach {}: {}", wanted.shown(), why));
 }
 
+// Some programs, such as BusyBox's wget, ignore NO_PROXY. A rule for the host's loopback comes first.
+bool egress::means_own_loopback(const egress_target& wanted) const {
+    const auto address = io::parse_address(wanted.host);  // It knows `localhost`.
+    return address && address->is_loopback() && wanted.port != confine::own_loopback_proxy_port &&
+           !rules_.allows(wanted, *address, whose::the_hosts);
+}
+
 task<io::socket> egress::connect(egress_target wanted) {
+    if (const auto keeper = means_own_loopback(wanted) ? attached_.lock() : nullptr) {
+        if (auto socket = co_await connect_loopback(keeper, wanted.port)) co_return *std::move(socket);
+    }
     if (!rules_.may_allow(wanted)) deny(wanted, "no rule of its network allows that");
     const std::shared_ptr<const lookup> known = co_await look_up(wanted);
     if (known->addresses.empty())

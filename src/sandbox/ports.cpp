@@ -54,21 +54,6 @@ task<std::optional<io::socket>> connect_unix(sandbox& box, std::uint16_t port) {
     co_return std::nullopt;
 }
 
-task<std::optional<io::socket>> connect_loopback(sandbox& box, std::uint16_t port) {
-    for (const int family : {AF_INET, AF_INET6}) {
-        sys::unique_fd made;
-        if (box.keeper().policy().has_own_loopback()) {
-            made = co_await box.keeper().open_socket(family);
-        } else if (made = sys::try_stream_socket(family); !made && errno != EAFNOSUPPORT) {
-            sys::fail_with(errno, "make a socket");
-        }
-        if (!made) continue;
-        const io::endpoint address{io::parse_address(family == AF_INET ? "127.0.0.1" : "::1").value(), port};
-        if (auto socket = co_await io::connect(std::move(made), address, connect_timeout)) co_return socket;
-    }
-    co_return std::nullopt;
-}
-
 bool is_only_listener(const confine::policy& policy, std::uint16_t port) {
     const std::vector<uid_t> owners = sys::listener_uids(port);
     return !owners.empty() && std::ranges::all_of(owners, [&](uid_t owner) { return policy.owns(owner); });
@@ -85,17 +70,33 @@ std::string describe_port(const sandbox& box, std::uint16_t port) {
 
 task<std::optional<io::socket>> try_port(sandbox& box, std::uint16_t port) {
     const confine::policy& policy = box.keeper().policy();
-    if (policy.uid == 0) co_return co_await connect_loopback(box, port);
+    if (policy.uid == 0) co_return co_await connect_loopback(box.keeper().shared_from_this(), port);
     if (auto socket = co_await connect_unix(box, port)) co_return socket;
-    if (policy.has_own_loopback()) co_return co_await connect_loopback(box, port);
+    if (policy.has_own_loopback()) co_return co_await connect_loopback(box.keeper().shared_from_this(), port);
     if (!policy.may_listen || !is_only_listener(policy, port)) co_return std::nullopt;
-    auto socket = co_await connect_loopback(box, port);
+    auto socket = co_await connect_loopback(box.keeper().shared_from_this(), port);
     // Again, in case a sibling took the port in between.
     if (socket && !is_only_listener(policy, port)) socket.reset();
     co_return socket;
 }
 
 }  // namespace
+
+task<std::optional<io::socket>> connect_loopback(std::shared_ptr<process::keeper_slot> keeper,
+                                                 std::uint16_t port) {
+    for (const int family : {AF_INET, AF_INET6}) {
+        sys::unique_fd made;
+        if (keeper->policy().has_own_loopback()) {
+            made = co_await keeper->open_socket(family);
+        } else if (made = sys::try_stream_socket(family); !made && errno != EAFNOSUPPORT) {
+            sys::fail_with(errno, "make a socket");
+        }
+        if (!made) continue;
+        const io::endpoint address{io::parse_address(family == AF_INET ? "127.0.0.1" : "::1").value(), port};
+        if (auto socket = co_await io::connect(std::move(made), address, connect_timeout)) co_return socket;
+    }
+    co_return std::nullopt;
+}
 
 task<io::socket> connect_to_port(sandbox& box, std::uint16_t port) {
     std::optional<io::socket> socket = co_await try_port(box, port);

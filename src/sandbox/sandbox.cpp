@@ -20,10 +20,7 @@ sandbox::sandbox(std::shared_ptr<process::keeper_slot> keeper, files::root root,
       job_slots_{io::context(), has_neighbours() ? io::file_workers - 1U : SIZE_MAX} {
     // One with neighbours gets only a share of the workers and of the memory.
     if (has_neighbours()) memory_ = std::make_shared<io::budget>(memory_->limit / 4, memory_.get());
-    if (way_out_ && keeper_->policy().has_own_loopback())
-        keeper_->on_proxy_listener = [to = way_out_](sys::unique_fd listener) {
-            to->serve(std::move(listener));
-        };
+    if (way_out_ && keeper_->policy().has_own_loopback()) way_out_->attach(keeper_);
 }
 
 sandbox::lease::lease(std::shared_ptr<sandbox> box, std::function<void()> on_close) : box_{std::move(box)} {

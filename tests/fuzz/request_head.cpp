@@ -42,7 +42,7 @@ void check_head(const http::head& head) {
 }
 
 void check_target(std::string_view whole) {
-    const auto [path, raw_query] = http::target::split(whole);
+    const auto [origin, path, raw_query] = http::target::split(whole);
     require(!path.contains('?') && (raw_query.empty() || raw_query.starts_with('?')));
     const std::string joined = fmt::format("{}{}", path, raw_query);
     require(whole.starts_with('/') ? whole == joined : whole.ends_with(joined));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "sbx/process/keeper_slot.hpp"
 #include "sbx/sandbox/network_choice.hpp"
 #include "sbx/sandbox/request.hpp"
 
@@ -39,8 +40,8 @@ public:
     static std::shared_ptr<egress> open(egress_host& host, const network_choice& wanted,
                                         confine::policy& policy);
 
-    // For a listener in the sandbox's own network namespace. An empty one ends the last.
-    void serve(sys::unique_fd listener);
+    // For a sandbox with a network namespace, in which each of its keepers makes the listener.
+    void attach(const std::shared_ptr<process::keeper_slot>& keeper);
 
     // Throws `unauthorized` if no rule allows it.
     task<io::socket> connect(egress_target wanted);
@@ -61,6 +62,8 @@ private:
         std::exception_ptr failure;
     };
 
+    void serve(sys::unique_fd listener);
+    bool means_own_loopback(const egress_target& wanted) const;
     task<std::shared_ptr<const lookup>> look_up(const egress_target& wanted);
     static task<> run_lookup(std::shared_ptr<egress> self, egress_target wanted,
                              std::shared_ptr<lookup> into);
@@ -69,6 +72,7 @@ private:
 
     egress_host& host_;
     allowlist rules_;
+    std::weak_ptr<process::keeper_slot> attached_;
     std::unique_ptr<proxy> proxy_;
     std::optional<io::acceptor> reservation_;
     std::map<std::string, std::shared_ptr<lookup>> pending_;

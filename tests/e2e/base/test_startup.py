@@ -92,7 +92,7 @@ def test_a_token_is_required(start_server, mode, token):
         ("SBX_UID_RANGE", "30000-20000"),
         ("SBX_LOG", "loud"),
         ("SBX_NETWORK", "some"),
-        ("SBX_NETWORK", '{"allow":["localhost"]}'),
+        ("SBX_NETWORK", '{"allow":"localhost"}'),
     ],
 )
 def test_a_value_that_does_not_parse_is_named(start_server, name, value):

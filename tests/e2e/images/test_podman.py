@@ -54,7 +54,7 @@ def base(request):
 
 def assert_same(server, name, files, settings=None):
     """Removes the image afterwards, so that the next route finds none of its layers unpacked."""
-    box = server.box(image=name)
+    box = server.box(image=name, network="none")  # An allowlist adds the proxy's settings.
     assert sorted(box.sh(["sh", "-ec", FILES], user="root").splitlines()) == files
     assert settings is None or box.sh(SETTINGS) == settings
     delete(box)

@@ -111,7 +111,7 @@ def test_bad_settings_are_refused_by_name(server):
         "max_mem_mb": [0, 1048577, "2g"],
         "idle_timeout_secs": [-1, "1"],
         "env": [[], "A=b", {"A": []}, {"A=B": "c"}, {"A": "\0"}, {"A": "x" * 65537}],
-        "network": ["some", False, {"allow": ["example.org"]}],
+        "network": ["some", False, {"allow": "example.org"}, {"deny": []}],
         "max_cpus": [1],
     }
     for name, values in bad_values.items():

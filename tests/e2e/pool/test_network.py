@@ -76,11 +76,11 @@ def test_a_copy_stays_offline(server):
     )
 
 
-def test_an_allow_list_is_refused_rather_than_ignored(server):
-    assert "network" in create(server, network={"allow": ["example.org"]}).error(400)
+def test_a_policy_that_is_not_enforced_is_refused_rather_than_ignored(server):
+    assert "network" in create(server, network={"allow": ["*"], "deny": ["example.org"]}).error(400)
 
 
-@pytest.mark.parametrize("value", ["off", '{"allow":[]}'])
+@pytest.mark.parametrize("value", ["off", '{"deny":[]}'])
 def test_an_unknown_policy_stops_the_start(start_server, value):
     server = start_server(env={"SBX_NETWORK": value}, fails=True)
     assert (server.exit_status, "SBX_NETWORK" in server.log) == (1, True)

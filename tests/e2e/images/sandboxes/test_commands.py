@@ -25,7 +25,8 @@ def environment(box, **fields):
     return dict(line.split("=", 1) for line in box.sh(["/bin/env"], **fields).splitlines())
 
 
-def test_the_environment_is_built_from_nothing(box):
+def test_the_environment_is_built_from_nothing(server):
+    box = server.box(image="busybox", network="none")
     variables = environment(box)
     assert variables.pop("SBX_PROXY_DIR").startswith("/")
     path = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"

@@ -17,7 +17,7 @@ DEFAULT_IDS = range(1879048192, 2147352576)
 
 def test_the_answer_describes_the_sandbox(server):
     made = create(server, image="busybox", count=3, max_procs=9).ok()["sandboxes"]
-    expected = {"image": "busybox", "home": "/", "network": "none", "from": None}
+    expected = {"image": "busybox", "home": "/", "network": {"allow": ["*"]}, "from": None}
     for box in map(server.attach, made):
         assert box.info.items() >= expected.items()
         assert box.get("").ok().items() >= (expected | {"uid": box.uid, "max_procs": 9}).items()
@@ -45,7 +45,7 @@ def test_bad_fields_are_named(server):
     for value in (5, ["busybox"], True, "two words", "x" * 256):
         assert "image" in create(server, image=value).error(400)
     others = {"view": "private", "writable": ["/opt"], "read_paths": ["/opt"], "shared_tmp": True}
-    for field, value in (others | {"network": {"allow": ["*"]}, "max_procs": 0}).items():
+    for field, value in (others | {"network": {"allow": ["a b"]}, "max_procs": 0}).items():
         assert field in create(server, image="busybox", **{field: value}).error(400)
     assert listed(server) == []
     source = server.box(image="busybox")

@@ -73,7 +73,8 @@ def test_a_source_and_its_forks_go_their_own_ways(server):
     source = server.box(image="busybox", env={"A": "inherited"}, max_procs=33)
     source.sh("echo source > f; cd /var; export B=session", session="main", id="first")
     first, second = fork(source, 2, max_mem_mb=77)
-    expected = {"from": source.id, "image": "busybox", "max_procs": 33, "max_mem_mb": 77, "network": "none"}
+    expected = {"from": source.id, "image": "busybox", "max_procs": 33, "max_mem_mb": 77}
+    expected["network"] = source.info["network"]
     assert first.get("").ok().items() >= expected.items()
     boxes = (source, first, second)
     for box in boxes:
