@@ -81,9 +81,9 @@ def test_a_slow_name_holds_up_no_other(site, held):
 
 
 @contextlib.contextmanager
-def all_look_ups_taken(site, proxy):
+def all_look_ups_taken(site, proxy, count=32):
     """By clients that have left since."""
-    names = [f"slow-{number}.{proxy.box.id}.test" for number in range(32)]
+    names = [f"slow-{number}.{proxy.box.id}.test" for number in range(count)]
     site.dns.set("quick.test", PUBLIC)
     with contextlib.ExitStack() as holds:
         for name in names:
@@ -113,13 +113,18 @@ def test_an_address_waits_for_no_look_up(site):
         assert proxy.reach(TARGET) == PUBLIC
 
 
-def test_many_sandboxes_slow_names_hold_up_no_neighbour(site):
+def test_with_256_look_ups_pending_each_sandbox_keeps_2(site, held):
+    site.dns.set("next.test", PUBLIC)
     with contextlib.ExitStack() as greedy:
-        for _ in range(10):
+        for _ in range(8):
             greedy.enter_context(all_look_ups_taken(site, site.proxy("*")))
         neighbour = site.proxy("*")
         assert [neighbour.reach(target) for target in ("quick.test:443", TARGET)] == [PUBLIC] * 2
         neighbour.box.write("file", b"the workers are free")
+        with all_look_ups_taken(site, neighbour, 2):
+            waiting = held(neighbour.ask("next.test:443"))
+            assert not is_answered(waiting, 0.1)
+        assert outcome(waiting) == PUBLIC
 
 
 @pytest.mark.release_check
