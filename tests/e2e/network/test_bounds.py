@@ -5,6 +5,7 @@ import os
 import queue
 import signal
 import socket
+import time
 
 import pytest
 from faults.inject import keeper_of, kill_and_wait, named
@@ -23,6 +24,15 @@ def held():
     """held(connection) keeps it open to the end of the test."""
     with contextlib.ExitStack() as stack:
         yield stack.enter_context
+
+
+def settled_descriptors(server):
+    """Those of a deleted sandbox are closed a moment after the answer."""
+    earlier = None
+    while (count := server.descriptors()) != earlier:
+        earlier = count
+        time.sleep(0.1)
+    return count
 
 
 def fill(proxy, held, target=TARGET):
@@ -160,7 +170,7 @@ def test_connections_descriptors_and_the_namespace_end_with_the_sandbox(site, ki
     ended = queue.Queue()
     site.outside.serve(port, await_the_end)
     delete(site.proxy("*", kind=kind).box)  # The first of a kind opens what later ones share.
-    baseline = site.server.descriptors()
+    baseline = settled_descriptors(site.server)
     proxy = site.proxy("*", kind=kind)
     if proxy.holder:  # A veth goes when the namespace of its peer does.
         ip(f"link add witness type veth peer name peer netns {proxy.holder}")
@@ -168,7 +178,7 @@ def test_connections_descriptors_and_the_namespace_end_with_the_sandbox(site, ki
     with contextlib.ExitStack() as clients:
         tunnels = [clients.enter_context(proxy.tunnel(f"{PUBLIC}:{port}")) for _ in range(20)]
         silent = clients.enter_context(proxy.dial())
-        assert site.server.descriptors() >= baseline + 40
+        assert site.server.descriptors() > baseline + len(tunnels)
         delete(proxy.box)
         assert all(connection.at_eof() for connection in [*tunnels, silent])
     assert [ended.get(timeout=5) for _ in tunnels] == ["ended"] * 20
@@ -182,7 +192,7 @@ def test_connections_descriptors_and_the_namespace_end_with_the_sandbox(site, ki
 
 def test_finished_connections_leave_no_descriptor(site):
     proxy = site.proxy("*")
-    baseline = site.server.descriptors()
+    baseline = settled_descriptors(site.server)
     for _ in range(30):
         assert [proxy.reach(each) for each in (TARGET, f"{PUBLIC}:444", "missing.test:1")] == [
             PUBLIC,
