@@ -87,7 +87,7 @@ def test_a_sandbox_is_described_to_the_host_and_to_itself(pool):
         "max_procs",
         "usage",
     }
-    assert described["usage"] == {"cpu_ms": 0, "memory_bytes": 0, "processes": 0}
+    assert described["usage"] == {"cpu_ms": 0, "denied": [], "memory_bytes": 0, "processes": 0}
     for token in (sibling.token, None):
         assert pool.client.with_token(token).get(route).status == 403
     assert pool.client.get(f"/v1/sandboxes/{'0' * 16}").status == 404
