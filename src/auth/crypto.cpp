@@ -5,10 +5,18 @@
 
 #include <openssl/crypto.h>
 
+#include <mutex>
+
+// A static libcrypto calls this from `.init`, which zig's musl does not run. Without it, SHA-256 does not use
+// the processor's instructions, and is a quarter as fast.
+extern "C" [[gnu::weak]] void OPENSSL_cpuid_setup();  // NOLINT(readability-identifier-naming)
+
 namespace sbx::auth {
 
 // OpenSSL's one-call SHA256() and HMAC() would bring in its providers, which are megabytes.
 sha256_stream::sha256_stream() noexcept {
+    static std::once_flag probed;
+    if (OPENSSL_cpuid_setup != nullptr) std::call_once(probed, OPENSSL_cpuid_setup);
     SHA256_Init(&state_);
 }
 

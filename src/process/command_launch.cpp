@@ -64,7 +64,8 @@ std::shared_ptr<outgoing> command::connect(launch_order& order) {
         if (options_.input || options_.keep_stdin) {
             sys::pipe_ends ends = sys::make_pipe();
             sys::set_nonblocking(ends.write);
-            if (options_.input && options_.input->size() > sys::large_pipe_bytes / 4)
+            if (options_.expects_bulk_input ||
+                (options_.input && options_.input->size() > sys::large_pipe_bytes / 4))
                 large_input_ = large_pipe::of(ends.write);
             input_.open(std::move(ends.write), input::kind::pipe);
             hand_over(STDIN_FILENO, std::move(ends.read));

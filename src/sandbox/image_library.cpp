@@ -68,6 +68,7 @@ task<images::image_ptr> image_library::make_and_record(std::string name,
     }
     made->created_at_ms = std::chrono::system_clock::now().time_since_epoch() / 1ms;
     if (made->id.empty()) made->id = images::digest_of(images::to_record(*made));
+    co_await collect_garbage();  // Or the archive that held the layers would be written to the disk too.
     co_await io::offload([&] { store_.sync_layers(); });
 
     const auto turn = co_await changing_records_.lock();

@@ -19,14 +19,16 @@ public:
 
     // `first` is what has been read of the body.
     task<unpacked> run(sandbox& box, std::string first) {
-        running tar = co_await run_tool(box, order_.tar, {.keep_stdin = true, .merge_stderr = true});
+        running tar = co_await run_tool(
+            box, order_.tar, {.keep_stdin = true, .expects_bulk_input = true, .merge_stderr = true});
         tools_ = {&tar.output.run()};
         std::optional<running> decompressor;
         if (const std::string program = decompressor_for(first, order_); !program.empty()) {
             tool wanted = order_.tar;
             wanted.argv = {program, "-dc"};
-            decompressor.emplace(co_await run_tool(box, std::move(wanted),
-                                                   {.keep_stdin = true, .format = {.is_text = false}}));
+            decompressor.emplace(co_await run_tool(
+                box, std::move(wanted),
+                {.keep_stdin = true, .expects_bulk_input = true, .format = {.is_text = false}}));
             tools_.push_back(&decompressor->output.run());
         }
         // Once the whole body has come, it is unpacked even if the client leaves.
@@ -55,11 +57,11 @@ private:
     }
 
     task<> feed(process::command& to, std::string_view bytes) {
-        std::string filtered;
         if (&to == tools_.front()) {
             order_.on_plain_bytes(bytes);
-            filter_.feed(bytes, filtered);
-            bytes = filtered;
+            filtered_.clear();
+            filter_.feed(bytes, filtered_);
+            bytes = filtered_;
         }
         co_await to.standard_input().write(bytes);
     }
@@ -91,6 +93,7 @@ private:
     const unpack_order& order_;
     files::tar_filter& filter_;
     std::vector<process::command*> tools_;  // tar is first.
+    std::string filtered_;
     std::uint64_t body_bytes_ = 0;
     std::optional<std::string> complaint_;
 };

@@ -35,6 +35,7 @@ struct run_options {
     std::optional<std::string> input;
     std::shared_ptr<void> input_memory;  // Held until the command has read `input`.
     bool keep_stdin = false;
+    bool expects_bulk_input = false;
     std::optional<terminal_size> terminal;
     bool merge_stderr = false;
     bool keep_output = false;
