@@ -116,13 +116,15 @@ allowlist::rule allowlist::parse_rule(std::string_view text) try {
     sys::fail_invalid(fmt::format("has the bad rule {}: {}", text::quoted(text), error.what()));
 }
 
-allowlist::allowlist(std::vector<std::string> rules) : given_{std::move(rules)} {
-    if (given_.size() > max_rules) sys::fail_invalid(fmt::format("may hold at most {} rules", max_rules));
-    for (const std::string& text : given_) rules_.push_back(parse_rule(text));
+allowlist::allowlist(std::vector<std::string> rules) {
+    if (rules.size() > max_rules) sys::fail_invalid(fmt::format("may hold at most {} rules", max_rules));
+    contents parsed{.given = std::move(rules)};
+    for (const std::string& text : parsed.given) parsed.rules.push_back(parse_rule(text));
+    shared_ = std::make_shared<contents>(std::move(parsed));
 }
 
 bool allowlist::has_rule(kind what, const egress_target& wanted, const io::address& judged) const {
-    return std::ranges::any_of(rules_, [&](const rule& one) {
+    return std::ranges::any_of(shared_->rules, [&](const rule& one) {
         if (one.what != what || (one.port != 0 && one.port != wanted.port)) return false;
         switch (what) {
             case kind::anything: return true;

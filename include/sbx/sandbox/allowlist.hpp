@@ -2,6 +2,7 @@
 
 #include "sbx/sandbox/address_scope.hpp"
 
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -29,7 +30,7 @@ public:
     // Throws, and names the first rule that is not one.
     explicit allowlist(std::vector<std::string> rules);
 
-    const std::vector<std::string>& as_given() const noexcept { return given_; }
+    const std::vector<std::string>& as_given() const noexcept { return shared_->given; }
 
     // If not, no address of it can be allowed, and a name must not be looked up.
     bool may_allow(const egress_target& wanted) const;
@@ -46,11 +47,16 @@ private:
         std::uint16_t port = 0;  // 0: any.
     };
 
+    struct contents {
+        std::vector<std::string> given;
+        std::vector<rule> rules;
+    };
+
     static rule parse_rule(std::string_view text);
     bool has_rule(kind what, const egress_target& wanted, const io::address& judged = {}) const;
 
-    std::vector<std::string> given_;
-    std::vector<rule> rules_;
+    // Thousands of sandboxes may have copies.
+    std::shared_ptr<const contents> shared_ = std::make_shared<contents>();
 };
 
 }  // namespace sbx::sandbox

@@ -1,18 +1,15 @@
 """Steps that the tests of the allowlist share."""
 
-import functools
 import ipaddress
 import os
-import shutil
 import socket
-import subprocess
-import tempfile
 from pathlib import Path
 
 import pytest
 from support.client import RawConnection
 from support.images import add_image, busybox_layer, require_image_host
 from support.outside import in_network
+from support.programs import static_program
 from support.server import require_namespaces
 from support.wire import PROMPTLY
 
@@ -157,16 +154,8 @@ def local_listener():
     return socket.create_server(("::", 0), family=socket.AF_INET6, dualstack_ipv6=True)
 
 
-@functools.cache
 def _sender():
-    if not shutil.which("gcc"):
-        pytest.skip("needs gcc and a static libc")
-    with tempfile.TemporaryDirectory() as folder:
-        program = Path(folder, "send")
-        subprocess.run(
-            ["gcc", "-static", "-s", "-o", program, Path(__file__).with_name("send.c")], check=True
-        )
-        return program.read_bytes()
+    return static_program(Path(__file__).with_name("send.c"))
 
 
 def send_from(box, *attempts):

@@ -1,12 +1,8 @@
 """Steps that the tests of image sandboxes share."""
 
 import contextlib
-import functools
 import os
-import shutil
 import stat
-import subprocess
-import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,22 +10,15 @@ import pytest
 from support import wait_until
 from support.images import add_image, busybox_layer, directory, docker_archive, file, tar
 from support.pool import create
+from support.programs import static_program
 
 IDS = 65536  # Of one sandbox.
 NOBODY = 65534
 ALWAYS_BUSY = ["sleep", "7000"]
 
 
-@functools.cache
 def probe_program():
-    if not shutil.which("gcc"):
-        pytest.skip("needs gcc and a static libc")
-    with tempfile.TemporaryDirectory() as folder:
-        program = Path(folder, "probe")
-        subprocess.run(
-            ["gcc", "-static", "-s", "-o", program, Path(__file__).with_name("probe.c")], check=True
-        )
-        return program.read_bytes()
+    return static_program(Path(__file__).with_name("probe.c"))
 
 
 def add_task_image(server, *members, name="task", **settings):
