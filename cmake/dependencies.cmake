@@ -20,8 +20,9 @@ sbx_import(json HEADER nlohmann/json.hpp)
 sbx_import(asio HEADER boost/asio.hpp DEFINES
     BOOST_ASIO_SEPARATE_COMPILATION
     BOOST_ASIO_NO_DEPRECATED
-    # These two send Asio's allocations through operator new, which the server pools.
+    # These send Asio's allocations through operator new, which the server pools and keeps a reserve for.
     BOOST_ASIO_DISABLE_AWAITABLE_FRAME_RECYCLING
+    BOOST_ASIO_DISABLE_BOOST_ALIGN
     BOOST_ASIO_DISABLE_STD_ALIGNED_ALLOC
     # These two keep file and function names out of the binary.
     BOOST_ASIO_DISABLE_ERROR_LOCATION
