@@ -12,6 +12,7 @@ from support.steps import finished, numbers, result_of
 PIPE_SIZE = "import fcntl, os; print(fcntl.fcntl(os.pipe()[0], fcntl.F_GETPIPE_SZ))"
 
 
+@pytest.mark.static_only
 @pytest.mark.parametrize("fields", [{"id": "job"}, {}], ids=["id", "plain"])
 def test_a_paused_client_loses_nothing_that_a_child_still_had_to_write(box, fields):
     # `cat` has nothing to prepare, so all of the 250 ms are left for it.
